@@ -1,0 +1,1 @@
+"""From tiled kernels to SPIR-V. Internal."""

@@ -1,0 +1,1 @@
+"""From tensors to memory, and the host program. Internal."""

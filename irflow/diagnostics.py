@@ -1,0 +1,37 @@
+"""Errors that point at the user's op, file and line."""
+
+from collections.abc import Iterator
+
+from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
+from xdsl.ir import Attribute, Operation
+
+from irflow_runtime.errors import CompileError
+
+
+def origins(location: Attribute, name: str = "") -> Iterator[tuple[str, FileLineColLoc]]:
+    """The source ops that a location stands for: each one's name and position.
+
+    Import gives every op a `NameLoc` of its own name around its position in the text.
+    """
+    if isinstance(location, FileLineColLoc):
+        yield name, location
+    elif isinstance(location, NameLoc):
+        label, inner = location.parameters
+        yield from origins(inner, name or getattr(label, "data", ""))
+    elif isinstance(location, CallSiteLoc):
+        yield from origins(location.parameters[0], name)
+    elif isinstance(location, FusedLoc):
+        for part in location.locations:
+            yield from origins(part, name)
+
+
+def describe(op: Operation) -> str:
+    """`file:line:column: op`, for the source op that `op` came from."""
+    for name, at in origins(op.location):
+        return f"{at.filename.data}:{at.line.data}:{at.column.data}: {name or op.name}"
+    parent = op.parent_op()
+    return describe(parent) if parent is not None and any(origins(parent.location)) else op.name
+
+
+def error_at(op: Operation, message: str) -> CompileError:
+    return CompileError(f"{describe(op)}: {message}")

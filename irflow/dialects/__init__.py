@@ -1,0 +1,1 @@
+"""The ops that xDSL does not have. Internal."""

@@ -1,0 +1,193 @@
+"""The ops that irflow adds to linalg on tensors."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes  # noqa: F401  Gives NumPy the name "bfloat16".
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ArrayAttr, IndexType, IntegerAttr, SymbolRefAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Data, Dialect, SSAValue
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import IsTerminator, Pure
+
+# Names of attributes on other dialects' ops.
+TARGET = "flow.target"
+"""On the module: the `Target`, as JSON."""
+SIGNATURE = "flow.signature"
+"""On @main: its function type as the caller sees it, with unsigned element types."""
+DONATED = "flow.donated"
+"""On @main: the positions of the arguments that it may overwrite."""
+ASSOCIATIVE = "flow.associative"
+"""On a reduction whose inputs pair up with its outputs: the body is an associative function of
+(accumulators, inputs), and the initial values may be folded in any number of times."""
+MATERIALIZE = "flow.materialize"
+"""On a generic: its readers take its results from memory, and never share its dispatch."""
+OUTER_LOOPS = "flow.outer_loops"
+"""On a generic or scatter in a kernel: for each loop, which of the kernel's shared loops it is, or -1."""
+
+
+class Elements:
+    """The contents of a constant, flat. One element stands for a splat."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array = array
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha1(np.ascontiguousarray(self.array).view(np.uint8).data).digest()
+
+    def __hash__(self) -> int:
+        return hash((self.array.size, self.array[:64].tobytes()))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Elements) or self.array.dtype != other.array.dtype:
+            return False
+        return self is other or (hash(self) == hash(other) and self.digest == other.digest)
+
+
+@irdl_attr_definition
+class ElementsAttr(Data[Elements]):
+    """`#flow.elements<float32, "0000803f">`: a NumPy array, which is never copied."""
+
+    name = "flow.elements"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Elements:
+        with parser.in_angle_brackets():
+            dtype = parser.parse_identifier()
+            parser.parse_punctuation(",")
+            digits = parser.parse_str_literal()
+            try:
+                return Elements(np.frombuffer(bytes.fromhex(digits), np.dtype(dtype)))
+            except (TypeError, ValueError):
+                parser.raise_error(f"these are not the hexadecimal bytes of {dtype} elements")
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f'<{self.data.array.dtype.name}, "{self.data.array.tobytes().hex()}">')
+
+
+@irdl_op_definition
+class ConstantOp(IRDLOperation):
+    """A tensor constant of static shape."""
+
+    name = "flow.constant"
+    value = prop_def(ElementsAttr)
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = "$value attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class ReshapeOp(IRDLOperation):
+    """The same elements in row-major order under another shape, whose `?` dimensions are `sizes`."""
+
+    name = "flow.reshape"
+    source = operand_def()
+    sizes = var_operand_def(IndexType)
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = "$source (`[` $sizes^ `]`)? attr-dict `:` type($source) `to` type($result)"
+
+
+@irdl_op_definition
+class ViewOp(IRDLOperation):
+    """A static run of the source's elements, from `offset`, a multiple of 16 bytes. It moves no data."""
+
+    name = "flow.view"
+    source = operand_def()
+    offset = prop_def(IntegerAttr)
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = "$source `from` $offset attr-dict `:` type($source) `to` type($result)"
+
+
+@irdl_op_definition
+class ScatterOp(IRDLOperation):
+    """`destination`, with `updates[p]` put at `(indices[0][p], indices[1][p], ...)` for every `p`.
+
+    There is one tensor of index values, shaped like `updates`, for each dimension of the
+    destination. An element whose position lies outside is dropped. With an empty `combiner` the
+    update replaces the element; otherwise the block maps (element, update) to the new element.
+    Unless `unique`, positions may collide: they are then applied atomically, in any order, and
+    the element type has at most 32 bits.
+    """
+
+    name = "flow.scatter"
+    destination = operand_def()
+    updates = operand_def()
+    indices = var_operand_def()
+    unique = opt_prop_def(UnitAttr)
+    combiner = region_def()
+    result = result_def()
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class YieldOp(IRDLOperation):
+    name = "flow.yield"
+    values = var_operand_def()
+    traits = traits_def(IsTerminator())
+    assembly_format = "$values attr-dict `:` type($values)"
+
+
+@irdl_op_definition
+class CheckOp(IRDLOperation):
+    """Stops the program unless `condition`. `{0}`, `{1}`... in the message stand for `values`."""
+
+    name = "flow.check"
+    condition = operand_def()
+    values = var_operand_def()
+    message = prop_def(Attribute)
+    assembly_format = "$condition `,` $message (`(` $values^ `:` type($values) `)`)? attr-dict `:` type($condition)"
+
+
+@irdl_op_definition
+class DispatchOp(IRDLOperation):
+    """A call of a kernel. `inputs` are tensors and then scalars; `sizes` are the results' `?` dimensions.
+
+    `tied[i]` is the input that result `i` overwrites in place, or -1.
+    """
+
+    name = "flow.dispatch"
+    kernel = prop_def(SymbolRefAttr)
+    tied = prop_def(ArrayAttr[IntegerAttr])
+    inputs = var_operand_def()
+    sizes = var_operand_def(IndexType)
+    outputs = var_result_def()
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$kernel `(` $inputs `)` (`[` $sizes^ `]`)? `tied` $tied attr-dict `:` functional-type($inputs, $outputs)"
+    )
+
+    def __init__(
+        self,
+        kernel: str,
+        inputs: Sequence[SSAValue],
+        sizes: Sequence[SSAValue],
+        types: Sequence[Attribute],
+        tied: Sequence[int],
+    ) -> None:
+        properties = {"kernel": SymbolRefAttr(kernel), "tied": ArrayAttr([IntegerAttr(n, i64) for n in tied])}
+        super().__init__(operands=[inputs, sizes], result_types=[types], properties=properties)
+
+
+Flow = Dialect("flow", [ConstantOp, ReshapeOp, ViewOp, ScatterOp, YieldOp, CheckOp, DispatchOp], [ElementsAttr])

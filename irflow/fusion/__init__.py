@@ -1,0 +1,1 @@
+"""From many generics to few dispatches. Internal."""

@@ -1,0 +1,1 @@
+"""Tools on the IR that every stage shares. Internal."""

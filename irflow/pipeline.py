@@ -1,0 +1,40 @@
+"""The compiler: its stages, and the passes of each, in order.
+
+Passes are named here and imported when first used, which keeps start-up short.
+"""
+
+import importlib
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+STAGES: dict[str, tuple[str, ...]] = {
+    "import": (
+    ),
+    "lower": (
+    ),
+    "fuse": (
+    ),
+    "dispatch": (
+    ),
+    "bufferize": (
+    ),
+    "schedule": (
+    ),
+    "tile": (
+    ),
+}
+
+
+def load_pass(path: str) -> type[ModulePass]:
+    """The pass at a path such as `fusion.elementwise.FuseElementwise`."""
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(f"irflow.{module}"), name)
+
+
+def run_stages(context: Context, module: ModuleOp, first: str = "import", last: str = "tile") -> None:
+    names = list(STAGES)
+    for stage in names[names.index(first) : names.index(last) + 1]:
+        for path in STAGES[stage]:
+            load_pass(path)().apply(context, module)

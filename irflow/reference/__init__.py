@@ -1,0 +1,1 @@
+"""NumPy evaluation of linalg on tensors, for checking only. Internal."""

@@ -1,0 +1,59 @@
+"""A shader and how to launch it.
+
+A kernel takes buffers (its operands) and scalars. Operand `i` is reached through descriptor
+`operands[i].binding` of set 0. The push constants are 32-bit words: first, for each operand, the
+offset of its data from the start of its binding, in units of 16 bytes; then the scalars, in one
+word each or, with 64 bits, in two with the low one first. Operands that share a binding must lie
+in one Vulkan buffer.
+
+Workgroups are numbered `x + GRID_ROW * y`. Up to 65,535 are launched as `(count, 1, 1)`, and more
+as `(GRID_ROW, ceil(count / GRID_ROW), 1)`. A kernel whose count is large or depends on a scalar
+ignores workgroups beyond the count, so a runtime may round such a grid up.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+ALIGNMENT = 16
+"""Every operand starts at a multiple of this many bytes, and may be touched up to the next one."""
+
+GRID_ROW = 32768
+
+
+@dataclass(frozen=True)
+class Count:
+    """`factor` times the product of `ceil(scalars[position] / divisor)` over `terms`."""
+
+    factor: int
+    terms: tuple[tuple[int, int], ...] = ()
+
+    def evaluate(self, scalars: Sequence[int]) -> int:
+        return self.factor * math.prod(-(-scalars[position] // divisor) for position, divisor in self.terms)
+
+
+@dataclass(frozen=True)
+class KernelOperand:
+    binding: int
+    reads: bool
+    writes: bool
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    spirv: bytes
+    workgroup_size: tuple[int, int, int]
+    operands: tuple[KernelOperand, ...]
+    scalar_words: tuple[int, ...]
+    """For each scalar, the push-constant words that it takes: 1 or 2."""
+    workgroups: Count
+    iterations: tuple[Count, ...] = ()
+    """Their sum bounds the loop iterations of one workitem."""
+    shared_bytes: int = 0
+    features: tuple[str, ...] = ()
+    """The names of the fields of `Target` that must be set on the device."""
+    flops: Count = Count(0)
+    """An estimate of the arithmetic in one dispatch."""
+    traffic: Count = Count(0)
+    """An estimate of the bytes that one dispatch must read and write."""

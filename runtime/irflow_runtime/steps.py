@@ -1,0 +1,198 @@
+"""The host program: what the runtime does to run a module.
+
+It is a machine with two files of numbered registers. A scalar register holds an integer (a
+boolean is 0 or 1; other values are kept sign-extended). A buffer register refers to device
+memory, which lives as long as a register or a caller's array refers to it.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Operator(Enum):
+    """Integer operations, named and defined as in MLIR's arith dialect.
+
+    Division by zero gives -1, and its remainder is the dividend. A shift by the width or more
+    shifts every bit out.
+    """
+
+    ADD = "addi"
+    SUB = "subi"
+    MUL = "muli"
+    DIVS = "divsi"
+    DIVU = "divui"
+    REMS = "remsi"
+    REMU = "remui"
+    FLOORDIV = "floordivsi"
+    CEILDIV = "ceildivsi"
+    MINS = "minsi"
+    MAXS = "maxsi"
+    MINU = "minui"
+    MAXU = "maxui"
+    AND = "andi"
+    OR = "ori"
+    XOR = "xori"
+    SHL = "shli"
+    SHRS = "shrsi"
+    SHRU = "shrui"
+    EQ = "eq"
+    NE = "ne"
+    SLT = "slt"
+    SLE = "sle"
+    ULT = "ult"
+    ULE = "ule"
+    SELECT = "select"
+    TRUNCATE = "trunci"
+    """Keeps the low `bits` bits."""
+    ZERO_EXTEND = "extui"
+    """Reads the operand as an unsigned number of `bits` bits."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """The memory from `offset` bytes into what buffer register `buffer` refers to."""
+
+    buffer: int
+    offset: int = 0
+    size: int | None = None
+    """In bytes, where the compiler knows it; otherwise the region runs to the buffer's end."""
+
+
+@dataclass(frozen=True)
+class Literal:
+    result: int
+    value: int
+
+
+@dataclass(frozen=True)
+class Compute:
+    """`bits` is the width of the operands (for TRUNCATE, that of the result)."""
+
+    result: int
+    operator: Operator
+    operands: tuple[int, ...]
+    bits: int = 64
+
+
+@dataclass(frozen=True)
+class Allocate:
+    """Points `buffer` at new memory of as many bytes as scalar `size` holds. Contents are undefined."""
+
+    buffer: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Release:
+    buffer: int
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Sets registers all at once, from (destination, source) pairs. No memory is copied."""
+
+    scalars: tuple[tuple[int, int], ...] = ()
+    buffers: tuple[tuple[int, Region], ...] = ()
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    kernel: int
+    operands: tuple[Region, ...]
+    scalars: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Copies as many bytes as scalar `size` holds, rounded up to a word."""
+
+    source: Region
+    destination: Region
+    size: int
+
+
+@dataclass(frozen=True)
+class Read:
+    """Waits for the device and reads the integer of `bits` bits at the position in scalar `index`."""
+
+    result: int
+    source: Region
+    index: int
+    bits: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """Stops with an error unless `condition`. `{0}`, `{1}`... in the message stand for `values`."""
+
+    condition: int
+    message: str
+    values: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class If:
+    condition: int
+    then: tuple["Step", ...]
+    otherwise: tuple["Step", ...]
+
+
+@dataclass(frozen=True)
+class While:
+    """Runs `head`, stops unless `condition`, runs `body`, and repeats."""
+
+    head: tuple["Step", ...]
+    condition: int
+    body: tuple["Step", ...]
+
+
+Step = Literal | Compute | Allocate | Release | Assign | Dispatch | Copy | Read | Check | If | While
+
+
+@dataclass(frozen=True)
+class Size:
+    """A dimension that is known only at run time, and the scalar register that holds it."""
+
+    register: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """An argument or a result: row-major, little-endian, with a boolean in each byte.
+
+    An argument's registers are set before the program runs, and a result's are read after it.
+    The program never writes to an argument unless it is `donated`.
+    """
+
+    dtype: str
+    """NumPy's name for the element type, or `bfloat16`."""
+    shape: tuple[int | Size, ...]
+    buffer: int
+    donated: bool = False
+
+
+@dataclass(frozen=True)
+class ConstantPool:
+    """Constants that are uploaded at load into one buffer, each at its offset."""
+
+    buffer: int
+    size: int
+    pieces: tuple[tuple[int, NDArray[np.uint8]], ...]
+
+
+@dataclass(frozen=True)
+class HostProgram:
+    """`setup` runs once, at load. Each call runs `steps` on a copy of the registers that it left."""
+
+    arguments: tuple[Port, ...]
+    results: tuple[Port, ...]
+    constants: tuple[ConstantPool, ...]
+    setup: tuple[Step, ...]
+    steps: tuple[Step, ...]
+    scalar_registers: int
+    buffer_registers: int
+    transient_bytes: int
+    """Peak memory besides arguments, results and constants, of the buffers whose size is static."""
