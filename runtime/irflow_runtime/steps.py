@@ -5,6 +5,7 @@ boolean is 0 or 1; other values are kept sign-extended). A buffer register refer
 memory, which lives as long as a register or a caller's array refers to it.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
@@ -150,6 +151,16 @@ class While:
 
 
 Step = Literal | Compute | Allocate | Release | Assign | Dispatch | Copy | Read | Check | If | While
+
+
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step, nested ones included, in program order."""
+    for step in steps:
+        yield step
+        if isinstance(step, If):
+            yield from walk(step.then + step.otherwise)
+        elif isinstance(step, While):
+            yield from walk(step.head + step.body)
 
 
 @dataclass(frozen=True)
