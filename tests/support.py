@@ -1,0 +1,50 @@
+"""Helpers that tests of every stage share."""
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
+from xdsl.ir import Block, Region
+
+from irflow.dialects import flow
+from irflow.ir.builder import Builder
+from irflow.ir.types import signless, tensor_type, type_of_dtype
+from irflow.pipeline import run_stages
+from irflow.reference.evaluate import evaluate
+from irflow_runtime.target import resolve_target
+
+
+def lowered(text, last="lower", target=None):
+    """The module after stage `last`."""
+    from irflow.frontend.importing.read import read_source
+    from irflow.ir.context import new_context
+
+    module = read_source(text)
+    module.attributes[flow.TARGET] = StringAttr(resolve_target(target).to_json())
+    run_stages(new_context(), module, last=last)
+    return module
+
+
+def run_reference(text, *arrays, last="lower"):
+    """The program's results from NumPy, after stage `last`."""
+    return evaluate(lowered(text, last), arrays)
+
+
+def jax_text(fn, *args):
+    """The StableHLO of a JAX function. It takes every argument, used or not."""
+    import jax
+
+    return jax.jit(fn, keep_unused=True).lower(*args).as_text()
+
+
+def built(fill, *arrays, dynamic=False):
+    """Core IR whose `@main` takes tensors like `arrays` and returns the list `fill(builder, *arguments)`."""
+    arrays = [np.asarray(array) for array in arrays]
+    shapes = [[None] * array.ndim if dynamic else array.shape for array in arrays]
+    types = [tensor_type(s, signless(type_of_dtype(a.dtype))) for s, a in zip(shapes, arrays, strict=True)]
+    block = Block(arg_types=types)
+    results = fill(Builder(block), *block.args)
+    block.add_op(func.ReturnOp(*results))
+    signature = FunctionType.from_lists(types, [result.type for result in results])
+    main = func.FuncOp("main", signature, Region(block))
+    main.attributes[flow.SIGNATURE] = signature
+    return ModuleOp([main])
