@@ -18,9 +18,10 @@ def lowered(text, last="lower", target=None):
     from irflow.frontend.importing.read import read_source
     from irflow.ir.context import new_context
 
-    module = read_source(text)
+    context = new_context()
+    module = read_source(context, text)
     module.attributes[flow.TARGET] = StringAttr(resolve_target(target).to_json())
-    run_stages(new_context(), module, last=last)
+    run_stages(context, module, last=last)
     return module
 
 
