@@ -1,0 +1,425 @@
+"""SPIR-V ids with Python's operators, so that an algorithm reads as maths.
+
+Operators emit instructions, and a Python number beside a value becomes a constant. Integer and boolean
+operations on constants fold, which removes the guards around a division or a shift by a constant.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar, cast
+
+from irflow_spirv import Builder, Glsl, Op
+
+Parts = tuple[int, ...]
+"""The ids that hold one scalar."""
+
+SIGN = 1 << 31
+ONES = (1 << 32) - 1
+
+
+class Value:
+    """A scalar in a shader. Subclasses with one part keep its id in `id`."""
+
+    __slots__ = ("b", "id")
+
+    def __init__(self, builder: Builder, id_: int) -> None:
+        self.b, self.id = builder, id_
+
+    @property
+    def type(self) -> int:
+        """The SPIR-V type of each part."""
+        raise NotImplementedError
+
+    @property
+    def parts(self) -> Parts:
+        return (self.id,)
+
+    @property
+    def known(self) -> Any:
+        """The value if it is a constant, otherwise None. Integers are unsigned."""
+        return self.b.known.get(self.id)
+
+    def like(self, *parts: int) -> Self:
+        """Another value of this type."""
+        return type(self)(self.b, *parts)
+
+    def constant(self, number: Any) -> Self:
+        raise NotImplementedError
+
+    def coerce(self, other: "Self | float") -> Self:
+        return cast(Self, other) if isinstance(other, Value) else self.constant(other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a shader's value is not known while it is built; use select or branch")
+
+
+V = TypeVar("V", bound=Value)
+
+
+class Bool(Value):
+    __slots__ = ()
+
+    @property
+    def type(self) -> int:
+        return self.b.bool
+
+    def constant(self, number: Any) -> Self:
+        return self.like(self.b.boolean(bool(number)))
+
+    def _join(self, opcode: Op, other: "Bool", neutral: bool) -> "Bool":
+        for first, second in ((self, other), (other, self)):
+            if first.known is not None:
+                return second if first.known == neutral else first
+        return self.like(self.b.pure(opcode, self.type, self.id, other.id))
+
+    def __and__(self, other: "Bool") -> "Bool":
+        return self._join(Op.LogicalAnd, other, True)
+
+    def __or__(self, other: "Bool") -> "Bool":
+        return self._join(Op.LogicalOr, other, False)
+
+    def __xor__(self, other: "Bool") -> "Bool":
+        return self.like(self.b.pure(Op.LogicalNotEqual, self.type, self.id, other.id))
+
+    def __invert__(self) -> "Bool":
+        if self.known is not None:
+            return self.constant(not self.known)
+        return self.like(self.b.pure(Op.LogicalNot, self.type, self.id))
+
+    def word(self, truth: int = 1) -> "Word":
+        """`truth` or 0."""
+        return select(self, Word(self.b, self.b.uint(truth)), 0)
+
+
+def select(condition: Bool, yes: V | float, no: V | float) -> V:
+    """One of `yes` and `no` must be a value, to give the type."""
+    model = cast(V, yes if isinstance(yes, Value) else no)
+    first, second = model.coerce(yes), model.coerce(no)
+    if condition.known is not None:
+        return first if condition.known else second
+    pairs = zip(first.parts, second.parts, strict=True)
+    return model.like(*(x if x == y else model.b.pure(Op.Select, model.type, condition.id, x, y) for x, y in pairs))
+
+
+def _types(values: Sequence[Value]) -> list[int]:
+    return [value.type for value in values for _ in value.parts]
+
+
+def _ids(values: Sequence[Value]) -> list[int]:
+    return [part for value in values for part in value.parts]
+
+
+def _rebuilt(models: Sequence[Value], ids: Sequence[int]) -> list[Any]:
+    rest = iter(ids)
+    return [model.like(*(next(rest) for _ in model.parts)) for model in models]
+
+
+def replace_if(condition: Bool, values: Sequence[Value], rare: Callable[[], Sequence[Value]]) -> list[Any]:
+    """`rare()` where `condition` holds, computed in a branch, and `values` elsewhere."""
+    return _rebuilt(
+        values, condition.b.branch(condition.id, _types(values), lambda: _ids(rare()), lambda: _ids(values))
+    )
+
+
+def repeat(initial: Sequence[Value], step: Callable[..., tuple[Sequence[Value], Bool]]) -> list[Any]:
+    """A loop that runs at least once: `step(*carried)` returns the next values and whether to go on."""
+
+    def body(ids: list[int]) -> tuple[list[int], int]:
+        following, again = step(*_rebuilt(initial, ids))
+        return _ids(following), again.id
+
+    return _rebuilt(initial, initial[0].b.loop_do(_types(initial), _ids(initial), body))
+
+
+def call(function: Callable[..., V], first: V, *rest: Value) -> V:
+    """`function(first, *rest)` as a SPIR-V function, so that a long body is emitted once."""
+    arguments = (first, *rest)
+    types = _types(arguments)
+
+    def body(parameters: list[int]) -> Parts:
+        return function(*_rebuilt(arguments, parameters)).parts
+
+    return first.like(*first.b.call((function, *types), types, _ids(arguments), _types([first]), body))
+
+
+def _signed(number: int) -> int:
+    return (number ^ SIGN) - SIGN
+
+
+def _word_op(
+    opcode: Op, fold: Callable[[int, int], int], neutral: int, commutes: bool = False
+) -> Callable[["Word", "Word | int"], "Word"]:
+    def method(self: "Word", other: "Word | int") -> "Word":
+        b, other = self.b, self.coerce(other)
+        left, right = self.known, other.known
+        if left is not None and right is not None:
+            return self.constant(fold(left, right))
+        if right == neutral:
+            return self
+        if commutes and left == neutral:
+            return other
+        return Word(b, b.pure(opcode, b.u32, self.id, other.id))
+
+    return method
+
+
+def _word_test(opcode: Op, fold: Callable[[int, int], bool]) -> Callable[["Word", "Word | int"], Bool]:
+    def method(self: "Word", other: "Word | int") -> Bool:
+        b, other = self.b, self.coerce(other)
+        if self.known is not None and other.known is not None:
+            return Bool(b, b.boolean(fold(self.known, other.known)))
+        return Bool(b, b.pure(opcode, b.bool, self.id, other.id))
+
+    return method
+
+
+def _word_extreme(which: Glsl, pick: Callable[..., int], key: Any = None) -> Callable[["Word", "Word | int"], "Word"]:
+    def method(self: "Word", other: "Word | int") -> "Word":
+        other = self.coerce(other)
+        if self.known is not None and other.known is not None:
+            return self.constant(pick(self.known, other.known, key=key))
+        return self.like(self.b.glsl(which, self.type, self.id, other.id))
+
+    return method
+
+
+class Word(Value):
+    """32 bits. `<` and its like are signed, `>>` shifts zeros in, and shift counts must be below 32."""
+
+    __slots__ = ()
+    bits = 32
+
+    @property
+    def type(self) -> int:
+        return self.b.u32
+
+    def constant(self, number: Any) -> Self:
+        return self.like(self.b.uint(number))
+
+    __add__ = __radd__ = _word_op(Op.IAdd, operator.add, 0, commutes=True)
+    __sub__ = _word_op(Op.ISub, operator.sub, 0)
+    __mul__ = _word_op(Op.IMul, operator.mul, 1, commutes=True)
+    __and__ = _word_op(Op.BitwiseAnd, operator.and_, ONES, commutes=True)
+    __or__ = _word_op(Op.BitwiseOr, operator.or_, 0, commutes=True)
+    __xor__ = _word_op(Op.BitwiseXor, operator.xor, 0, commutes=True)
+    __lshift__ = _word_op(Op.ShiftLeftLogical, operator.lshift, 0)
+    __rshift__ = _word_op(Op.ShiftRightLogical, operator.rshift, 0)
+    shift_signed = _word_op(Op.ShiftRightArithmetic, lambda x, count: _signed(x) >> count, 0)
+    __floordiv__ = _word_op(Op.UDiv, operator.floordiv, 1)
+    """Unsigned, by a divisor that is not 0."""
+    equals, differs = _word_test(Op.IEqual, operator.eq), _word_test(Op.INotEqual, operator.ne)
+    below, at_most = _word_test(Op.ULessThan, operator.lt), _word_test(Op.ULessThanEqual, operator.le)
+    __lt__ = _word_test(Op.SLessThan, lambda x, y: _signed(x) < _signed(y))
+    __le__ = _word_test(Op.SLessThanEqual, lambda x, y: _signed(x) <= _signed(y))
+    __gt__ = _word_test(Op.SGreaterThan, lambda x, y: _signed(x) > _signed(y))
+    min, max = _word_extreme(Glsl.SMin, min, _signed), _word_extreme(Glsl.SMax, max, _signed)
+    min_unsigned, max_unsigned = _word_extreme(Glsl.UMin, min), _word_extreme(Glsl.UMax, max)
+
+    def __rsub__(self, other: int) -> "Word":
+        return self.constant(other) - self
+
+    def __neg__(self) -> "Word":
+        return 0 - self
+
+    def __invert__(self) -> "Word":
+        return self ^ ONES
+
+    @property
+    def low(self) -> "Word":
+        return self
+
+    def sign_extended(self, bits: int) -> "Word":
+        return (self << (32 - bits)).shift_signed(32 - bits)
+
+    def wide_product(self, other: "Word") -> tuple["Word", "Word"]:
+        """The low and the high word of the unsigned product."""
+        b = self.b
+        both = b.pure(Op.UMulExtended, b.type(Op.TypeStruct, b.u32, b.u32), self.id, other.id)
+        return Word(b, b.pure(Op.CompositeExtract, b.u32, both, 0)), Word(
+            b, b.pure(Op.CompositeExtract, b.u32, both, 1)
+        )
+
+    def count_ones(self) -> "Word":
+        return self.like(self.b.pure(Op.BitCount, self.type, self.id))
+
+    def leading_zeros(self) -> "Word":
+        return 31 - self.like(self.b.glsl(Glsl.FindUMsb, self.type, self.id))
+
+
+@dataclass(frozen=True)
+class Format:
+    """A binary floating-point format."""
+
+    bits: int
+    precision: int
+    """The bits of the significand, the hidden one included."""
+    bias: int
+
+    @property
+    def exponent_shift(self) -> int:
+        """Where the exponent starts in the top word."""
+        return (self.precision - 1) % 32
+
+    @property
+    def tiny(self) -> float:
+        """The least normal number."""
+        return 2.0 ** (1 - self.bias)
+
+
+def _real_op(opcode: Op, swap: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: "Real", other: "Real | float") -> "Real":
+        left, right = self.id, self.coerce(other).id
+        return self.like(self.b.precise(opcode, self.type, *((right, left) if swap else (left, right))))
+
+    return method
+
+
+def _real_test(opcode: Op) -> Callable[["Real", "Real | float"], Bool]:
+    return lambda self, other: self.compare(opcode, other)
+
+
+def _built_in(which: Glsl) -> Callable[..., "Real"]:
+    def method(self: "Real", *others: "Real | float") -> "Real":
+        return self.like(self.b.glsl(which, self.type, self.id, *(self.coerce(other).id for other in others)))
+
+    return method
+
+
+class Real(Value):
+    """A float. Each operator rounds once, since drivers may neither contract nor reassociate it.
+
+    Comparisons are false for NaN. `min` and `max` may return either operand if one is NaN.
+    """
+
+    __slots__ = ()
+    format: Format
+
+    @property
+    def words(self) -> tuple[Word, ...]:
+        """The bits, low word first."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_words(cls, *words: Word) -> Self:
+        raise NotImplementedError
+
+    __add__: Callable[["Real", "Real | float"], "Real"] = _real_op(Op.FAdd)
+    __sub__: Callable[["Real", "Real | float"], "Real"] = _real_op(Op.FSub)
+    __mul__: Callable[["Real", "Real | float"], "Real"] = _real_op(Op.FMul)
+    __truediv__: Callable[["Real", "Real | float"], "Real"] = _real_op(Op.FDiv)
+    __rsub__: Callable[["Real", float], "Real"] = _real_op(Op.FSub, swap=True)
+    __rtruediv__: Callable[["Real", float], "Real"] = _real_op(Op.FDiv, swap=True)
+    __radd__, __rmul__ = __add__, __mul__
+    __lt__, __le__ = _real_test(Op.FOrdLessThan), _real_test(Op.FOrdLessThanEqual)
+    __gt__, __ge__ = _real_test(Op.FOrdGreaterThan), _real_test(Op.FOrdGreaterThanEqual)
+    equals = _real_test(Op.FOrdEqual)
+    __abs__, sqrt, min, max = map(_built_in, (Glsl.FAbs, Glsl.Sqrt, Glsl.FMin, Glsl.FMax))
+    floor, ceil, trunc, round_even = map(_built_in, (Glsl.Floor, Glsl.Ceil, Glsl.Trunc, Glsl.RoundEven))
+
+    def __neg__(self) -> "Real":
+        return self.with_top(self.top ^ SIGN)
+
+    def compare(self, opcode: Op, other: "Real | float") -> Bool:
+        return Bool(self.b, self.b.pure(opcode, self.b.bool, self.id, self.coerce(other).id))
+
+    def is_nan(self) -> Bool:
+        return Bool(self.b, self.b.pure(Op.IsNan, self.b.bool, self.id))
+
+    def is_finite(self) -> Bool:
+        return abs(self) < math.inf
+
+    def multiply_add(self, factor: "Real | float", term: "Real | float") -> "Real":
+        """`self * factor + term`, fused or not as the driver likes."""
+        b = self.b
+        product = b.pure(Op.FMul, self.type, self.id, self.coerce(factor).id)
+        return self.like(b.pure(Op.FAdd, self.type, product, self.coerce(term).id))
+
+    def polynomial(self, coefficients: Sequence[float]) -> "Real":
+        """Horner's rule; the constant term comes first."""
+        total = self.constant(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = total.multiply_add(self, coefficient)
+        return total
+
+    @property
+    def top(self) -> Word:
+        """The word with the sign and the exponent."""
+        return self.words[-1]
+
+    def with_top(self, top: Word) -> "Real":
+        return self.from_words(*self.words[:-1], top)
+
+    def with_sign_of(self, other: "Real") -> "Real":
+        """For a value whose own sign bit is clear."""
+        return self.with_top(self.top | (other.top & SIGN))
+
+    def to_int(self) -> Word:
+        """Rounds towards zero. The result must fit 32 signed bits."""
+        return Word(self.b, self.b.pure(Op.ConvertFToS, self.b.u32, self.id))
+
+    @classmethod
+    def from_int(cls, word: Word) -> Self:
+        """From a signed word."""
+        return cls._converted(Op.ConvertSToF, word)
+
+    @classmethod
+    def from_real(cls, other: "Real") -> Self:
+        return other if isinstance(other, cls) else cls._converted(Op.FConvert, other)
+
+    @classmethod
+    def _converted(cls, opcode: Op, source: Value) -> Self:
+        made = cls(source.b, 0)
+        made.id = source.b.pure(opcode, made.type, source.id)
+        return made
+
+    @classmethod
+    def power_of_two(cls, exponent: Word) -> Self:
+        """For the exponent of a normal number."""
+        low = [exponent.constant(0)] * (cls.format.bits // 32 - 1)
+        return cls.from_words(*low, (exponent + cls.format.bias) << cls.format.exponent_shift)
+
+
+class Single(Real):
+    __slots__ = ()
+    format = Format(32, 24, 127)
+
+    @property
+    def type(self) -> int:
+        return self.b.f32
+
+    def constant(self, number: Any) -> Self:
+        return self.like(self.b.float32(number))
+
+    @property
+    def words(self) -> tuple[Word, ...]:
+        return (Word(self.b, self.b.pure(Op.Bitcast, self.b.u32, self.id)),)
+
+    @classmethod
+    def from_words(cls, *words: Word) -> Self:
+        return cls._converted(Op.Bitcast, *words)
+
+
+class Double(Real):
+    __slots__ = ()
+    format = Format(64, 53, 1023)
+
+    @property
+    def type(self) -> int:
+        return self.b.f64
+
+    def constant(self, number: Any) -> Self:
+        return self.like(self.b.float64(number))
+
+    @property
+    def words(self) -> tuple[Word, ...]:
+        b = self.b
+        pair = b.glsl(Glsl.UnpackDouble2x32, b.vector(b.u32, 2), self.id)
+        return tuple(Word(b, b.pure(Op.CompositeExtract, b.u32, pair, index)) for index in range(2))
+
+    @classmethod
+    def from_words(cls, *words: Word) -> Self:
+        b = words[0].b
+        pair = b.pure(Op.CompositeConstruct, b.vector(b.u32, 2), *_ids(words))
+        return cls(b, b.glsl(Glsl.PackDouble2x32, b.f64, pair))
