@@ -55,6 +55,10 @@ class Fold:
 _SUMS_OF_PRODUCTS = {("arith.addf", "arith.mulf"), ("arith.addi", "arith.muli")}
 
 
+def is_fold(op: Operation) -> bool:
+    return op.name in _NEUTRAL
+
+
 def folds_of(nest: Nest) -> list[Fold] | None:
     """One fold for each output, or None if any output is computed in another way."""
     folds: list[Fold] = []
