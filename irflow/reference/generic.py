@@ -157,11 +157,14 @@ class _Evaluation:
         for box in self._parallel_boxes(_LANES // length):
             targets, shape = self._accumulators(box), [len(span) for span in box]
             order = (*self.reduced, *self.parallel)
-            rows = [np.broadcast_to(x, shape).transpose(order).reshape(length, -1) for x in self._enter(box)]
+            # A leading input may be there only to carry extents.
+            inputs = self._enter(box)
+            carriers, inputs = inputs[: -len(targets)], inputs[-len(targets) :]
+            rows = [np.broadcast_to(x, shape).transpose(order).reshape(length, -1) for x in inputs]
             rows = [np.concatenate([t.reshape(1, -1), row]) for t, row in zip(targets, rows, strict=True)]
             while (count := len(rows[0])) > 1:
                 left, right = [row[: count - 1 : 2] for row in rows], [row[1::2] for row in rows]
-                pairs = self.machine.run(self.nest.body, [*right, *left])
+                pairs = self.machine.run(self.nest.body, [*carriers, *right, *left])
                 rows = [
                     np.concatenate([np.broadcast_to(pair, right[0].shape), row[count - count % 2 :]])
                     for pair, row in zip(pairs, rows, strict=True)

@@ -32,9 +32,14 @@ def fft(b: Builder, x: SSAValue, kind: str, lengths: Sequence[int]) -> SSAValue:
     part = cast(Attribute, element.element_type) if isinstance(element, ComplexType) else element
     last, sign = len(shape) - 1, 1 if kind in ("IFFT", "IRFFT") else -1
     final = lengths[-1] // 2 + 1 if kind == "RFFT" and lengths[-1] else lengths[-1]
-    result_shape, complex_type = (*shape[:-1], final), ComplexType(cast(Any, part))
-    if 0 in result_shape:
-        return b.empty(result_shape, part if kind == "IRFFT" else complex_type)
+    complex_type = ComplexType(cast(Any, part))
+    if 0 in shape or 0 in lengths:
+        return b.empty((*shape[:-1], final), part if kind == "IRFFT" else complex_type)
+    given = [*lengths[:-1], lengths[-1] // 2 + 1 if kind == "IRFFT" else lengths[-1]]
+    for axis, length in enumerate(given, len(shape) - len(lengths)):
+        b.require_equal(shape[axis], length)
+        shape[axis] = length
+    x, result_shape = b.reshape(x, shape), (*shape[:-1], final)
 
     def split(at: Body, which: Index, *position: Index) -> Scalar:
         real, imaginary = (at.op(name, at.read(x, position), type_=part) for name in ("complex.re", "complex.im"))

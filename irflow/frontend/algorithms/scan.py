@@ -128,7 +128,7 @@ def _fold(
     count: int,
     term: Callable[[Body, Index, Index], tuple[Index | Scalar, Scalar | None]],
 ) -> list[SSAValue]:
-    """Folds `count` terms for each `i`. `term(at, i, q)` is where the `q`th is, and whether it counts; the first does."""
+    """Folds `count` terms for each `i`. `term(at, i, q)` is where one is, and whether it counts; the first does."""
 
     def step(at: Body, o: Index, i: Index, c: Index, q: Index, *total: Scalar) -> Sequence[Scalar]:
         place, counts = term(at, i, q + 1)

@@ -91,13 +91,14 @@ def _best_by_groups(b: Builder, entries: Sequence[SSAValue], length: int, k: int
     groups, loose = divmod(length, size)
 
     def better(at: Body, r: Index, group: Index, member: Index, *champion: Scalar) -> list[Scalar]:
-        entry = read_all(at, entries, (r, member * groups + group))
+        entry = read_all(at, members, (r, member, group))
         return select_all(_beats(at, entry, champion), entry, champion)
 
     def position(at: Body, r: Index, candidate: Scalar) -> Scalar:
         member = candidate % size * groups + at.read(chosen, (r, candidate // size)).to(INDEX)
         return (candidate < k * size).select(member, candidate + (groups - k) * size)
 
+    members = b.generate_many((rows, size, groups), lambda at, r, m, g: read_all(at, entries, (r, m * groups + g)))
     key = element_type(entries[0])
     worst = [b.full((rows, groups), -(1 << (bit_width(key) - 1)), key), b.full((rows, groups), INT32_MAX, I32)]
     chosen = _best(b, stored(b.reduce(worst, [size], better, associative=True)), k)
