@@ -1,11 +1,14 @@
 """Errors that point at the user's op, file and line."""
 
 from collections.abc import Iterator
+from typing import cast
 
-from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
+from xdsl.dialects.builtin import ArrayAttr, CallSiteLoc, FileLineColLoc, FusedLoc, ModuleOp, NameLoc, StringAttr
 from xdsl.ir import Attribute, Operation
 
 from irflow_runtime.errors import CompileError
+
+_WARNINGS = "flow.warnings"
 
 
 def origins(location: Attribute, name: str = "") -> Iterator[tuple[str, FileLineColLoc]]:
@@ -35,3 +38,12 @@ def describe(op: Operation) -> str:
 
 def error_at(op: Operation, message: str) -> CompileError:
     return CompileError(f"{describe(op)}: {message}")
+
+
+def warn(module: ModuleOp, message: str) -> None:
+    """Keeps a warning in the IR. `irflow.compile` gives it, and gives it again when it reuses the module."""
+    module.attributes[_WARNINGS] = ArrayAttr(map(StringAttr, (*warnings_of(module), message)))
+
+
+def warnings_of(module: ModuleOp) -> tuple[str, ...]:
+    return tuple(text.data for text in cast(ArrayAttr[StringAttr], module.attributes.get(_WARNINGS, ())))

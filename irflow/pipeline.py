@@ -11,6 +11,12 @@ from xdsl.passes import ModulePass
 
 STAGES: dict[str, tuple[str, ...]] = {
     "import": (
+        "frontend.importing.entry.SelectEntry",
+        "frontend.importing.inline.InlineCalls",
+        "frontend.importing.tuples.FlattenTuples",
+        "frontend.importing.regions.InlineRegions",
+        "frontend.importing.verify.VerifyProgram",
+        "frontend.importing.entry.RecordSignature",
     ),
     "lower": (
     ),
@@ -19,6 +25,11 @@ STAGES: dict[str, tuple[str, ...]] = {
     "dispatch": (
     ),
     "bufferize": (
+        "buffers.fills.MaterializeFills",
+        "buffers.hoist.HoistConstants",
+        "buffers.bufferize.Bufferize",
+        "buffers.recycle.RecycleBuffers",
+        "buffers.arenas.PlanArenas",
     ),
     "schedule": (
     ),

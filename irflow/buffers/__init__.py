@@ -1,1 +1,1 @@
-"""From tensors to memory, and the host program. Internal."""
+"""The `bufferize` stage: from dispatches on tensors to a host program on buffers. Internal."""

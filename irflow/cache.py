@@ -1,0 +1,152 @@
+"""Compiled modules on disk, found again by everything that decided their contents.
+
+An entry is an artifact and, beside it, the warnings that compiling it gave. Files appear by atomic
+renames and artifacts are checksummed, so processes need no lock, and a damaged entry is only a miss.
+No fault here stops a compile.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import stat
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import irflow_runtime
+from irflow_runtime.errors import Error
+from irflow_runtime.module import Module
+from irflow_runtime.target import Target
+
+DEFAULT_LIMIT = 2 << 30
+CHUNK = 1 << 24
+ABANDONED_AFTER = 3600
+"""Seconds after which a file that belongs to no entry is taken to be left by a process that died."""
+_EXTERNAL_WEIGHTS = b"\n\x08location\x12"
+"""How an ONNX model names a file of weights, whose contents the key would not cover."""
+
+
+class Compiled(NamedTuple):
+    module: Module
+    warnings: tuple[str, ...]
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("IRFLOW_CACHE_DIR"):
+        return Path(chosen, "modules")
+    import platformdirs
+
+    return platformdirs.user_cache_path("irflow") / "modules"
+
+
+def _limit() -> int:
+    text = os.environ.get("IRFLOW_CACHE_BYTES", "")
+    return int(text) if text.isdecimal() else DEFAULT_LIMIT
+
+
+@cache
+def _code_digest() -> str:
+    import irflow_spirv
+
+    digest = hashlib.sha256()
+    for package in (__file__, irflow_runtime.__file__, irflow_spirv.__file__):
+        for path in sorted(Path(package).parent.rglob("*.py")):
+            digest.update(path.name.encode() + b"\0" + path.read_bytes() + b"\0")
+    return digest.hexdigest()
+
+
+def _source_digest(source: str | bytes | os.PathLike[str]) -> str | None:
+    """None for a program that cannot be told by its own bytes, or cannot be read twice."""
+    if isinstance(source, str):
+        digest = hashlib.sha256(b"text")
+        for start in range(0, len(source), CHUNK):
+            digest.update(source[start : start + CHUNK].encode(errors="surrogatepass"))
+        return digest.hexdigest()
+    if isinstance(source, bytes):
+        return None if _EXTERNAL_WEIGHTS in source else hashlib.sha256(source).hexdigest()
+    if not stat.S_ISREG(os.stat(source).st_mode):
+        return None
+    digest, tail = hashlib.sha256(os.fsencode(source) + b"\0"), b""  # Messages in the module name the file.
+    with open(source, "rb") as file:
+        while chunk := file.read(CHUNK):
+            if _EXTERNAL_WEIGHTS in chunk or _EXTERNAL_WEIGHTS in tail + chunk[: len(tail)]:
+                return None
+            digest.update(chunk)
+            tail = chunk[-len(_EXTERNAL_WEIGHTS) :]
+    return digest.hexdigest()
+
+
+def _version(source: object) -> tuple[int, ...]:
+    if not isinstance(source, os.PathLike):
+        return ()
+    status = os.stat(source)
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class Entry:
+    artifact: Path
+    source: object
+    version: tuple[int, ...]
+    """Of the source's file. If that changes while it is compiled, the key describes something else."""
+
+    @staticmethod
+    def of(source: str | bytes | os.PathLike[str], target: Target, *options: object) -> "Entry | None":
+        """None where the program cannot be cached. If it cannot be read either, the compiler says why."""
+        from irflow.tuning import fingerprint
+
+        tuned = fingerprint()
+        try:
+            version, program = _version(source), _source_digest(source)
+            if program is None or _limit() == 0:
+                return None
+            key = hashlib.sha256(repr((program, target, options, _code_digest(), tuned)).encode()).hexdigest()
+            return Entry(directory() / f"{key}.irfb", source, version)
+        except (OSError, ValueError, RuntimeError):
+            return None
+
+    def read(self) -> Compiled | None:
+        try:
+            messages = json.loads(self.artifact.with_suffix(".json").read_bytes())["warnings"]
+            compiled = Compiled(irflow_runtime.load(self.artifact), tuple(map(str, messages)))
+        except (OSError, ValueError, LookupError, TypeError, Error):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self.artifact)
+        return compiled
+
+    def write(self, compiled: Compiled) -> None:
+        folder, limit = self.artifact.parent, _limit()
+        with contextlib.suppress(OSError, Error):
+            weights = sum(pool.size for pool in compiled.module.program.constants)
+            if weights > limit // 2 or _version(self.source) != self.version:
+                return
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=folder, suffix=".tmp", delete=False) as file:
+                json.dump({"warnings": compiled.warnings}, file)
+            os.replace(file.name, self.artifact.with_suffix(".json"))
+            compiled.module.save(self.artifact)
+            _trim(folder, limit)
+
+
+def _trim(folder: Path, limit: int) -> None:
+    """Removes the entries used longest ago. A module that is loaded from one keeps its mapping."""
+    files: dict[str, os.stat_result] = {}
+    for item in os.scandir(folder):
+        with contextlib.suppress(OSError):
+            files[item.name] = item.stat()
+    total, now = 0, time.time()
+    for name, status in sorted(files.items(), key=lambda item: -item[1].st_mtime_ns):
+        key, suffix = os.path.splitext(name)
+        if suffix == ".irfb":
+            total += status.st_size
+            stale = [name, f"{key}.json"] if total > limit else []
+        else:
+            stale = [name] if f"{key}.irfb" not in files and now - status.st_mtime > ABANDONED_AFTER else []
+        for unwanted in stale:
+            with contextlib.suppress(OSError):
+                os.unlink(folder / unwanted)
