@@ -19,6 +19,7 @@ STAGES: dict[str, tuple[str, ...]] = {
         "frontend.importing.entry.RecordSignature",
     ),
     "lower": (
+        "frontend.hlo.lower.LowerHlo",
     ),
     "fuse": (
     ),
