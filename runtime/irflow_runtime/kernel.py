@@ -29,7 +29,7 @@ class Count:
     terms: tuple[tuple[int, int], ...] = ()
 
     def evaluate(self, scalars: Sequence[int]) -> int:
-        return self.factor * math.prod(-(-scalars[position] // divisor) for position, divisor in self.terms)
+        return self.factor * math.prod(max(0, -(-scalars[position] // divisor)) for position, divisor in self.terms)
 
 
 @dataclass(frozen=True)
@@ -57,3 +57,8 @@ class Kernel:
     """An estimate of the arithmetic in one dispatch."""
     traffic: Count = Count(0)
     """An estimate of the bytes that one dispatch must read and write."""
+
+
+def grid(workgroups: int) -> tuple[int, int, int]:
+    """The arguments of vkCmdDispatch."""
+    return (workgroups, 1, 1) if workgroups <= 65535 else (GRID_ROW, -(-workgroups // GRID_ROW), 1)

@@ -1,7 +1,13 @@
 """A compiled program: shaders, and the host program that launches them."""
 
+import os
 from dataclasses import dataclass
+from typing import Any
 
+from irflow_runtime.artifact import container
+from irflow_runtime.dtypes import type_text
+from irflow_runtime.errors import ArtifactError
+from irflow_runtime.files import as_path, write_atomically
 from irflow_runtime.kernel import Kernel
 from irflow_runtime.steps import Dispatch, HostProgram, walk
 from irflow_runtime.target import Target
@@ -12,6 +18,7 @@ class Module:
     kernels: tuple[Kernel, ...]
     program: HostProgram
     target: Target
+    _mapping: container.Mapping | None = None
 
     @property
     def dispatch_count(self) -> int:
@@ -22,3 +29,46 @@ class Module:
     def transient_bytes(self) -> int:
         """Peak device memory besides arguments, results and constants."""
         return self.program.transient_bytes
+
+    def _contents(self) -> container.Contents:
+        """The way to the constants, which may lie in a mapped file."""
+        if self._mapping is not None:
+            self._mapping.require_unchanged()
+        return container.Contents(self.target, self.kernels, self.program)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an `.irfb` file. If that fails, any earlier file is left as it was."""
+        write_atomically(path, container.pack(self._contents()))
+
+    def to_bytes(self) -> bytes:
+        """What `save` would write."""
+        return b"".join(container.pack(self._contents()))
+
+    @staticmethod
+    def from_bytes(data: bytes | bytearray | memoryview) -> "Module":
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise ArtifactError(f"expected bytes, got {type(data).__name__}")
+        contents = container.unpack(memoryview(bytes(data)), "the data")
+        return Module(contents.kernels, contents.program, contents.target)
+
+    def export_spirv(self, folder: str | os.PathLike[str]) -> None:
+        """Writes each shader as `.spv`, with `constants.bin` and a `manifest.json` that says how to run them."""
+        from irflow_runtime.artifact.export import export
+
+        export(self._contents(), as_path(folder))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Module.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        arguments, results = (
+            ", ".join(type_text(port.dtype, port.shape) for port in ports)
+            for ports in (self.program.arguments, self.program.results)
+        )
+        return f"Module(({arguments}) -> ({results}), kernels={len(self.kernels)}, target={self.target.name!r})"
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    """Reads an `.irfb` file. The weights of a large one are mapped, not copied."""
+    contents, mapping = container.read(as_path(path))
+    return Module(contents.kernels, contents.program, contents.target, mapping)

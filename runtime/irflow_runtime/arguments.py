@@ -1,0 +1,102 @@
+"""Checks a call's arguments against the function's signature."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from irflow_runtime.array import DeviceArray
+from irflow_runtime.dtypes import NAMES, dtype_of, type_text
+from irflow_runtime.engine import Engine
+from irflow_runtime.errors import ArgumentError
+from irflow_runtime.steps import Port, Size
+
+Argument = DeviceArray | NDArray[Any]
+
+_SCALAR_KINDS = {bool: "b", int: "iufVc", float: "fVc", complex: "c"}
+"""The kinds of dtype that a Python scalar may stand for. bfloat16's kind is V."""
+
+
+def host_array(value: object, what: str) -> NDArray[Any]:
+    """`value` as a NumPy array of a supported element type, in whatever layout and byte order it has."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"{what}: cannot read this {type(value).__name__} as an array: {error}") from error
+    if array.dtype.name not in NAMES:
+        given = type_text(array.dtype.name, array.shape) if array is value else type(value).__name__
+        raise ArgumentError(f"{what}: expected an array of numbers, got {given}")
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ArgumentError(f"{what}: masked elements have no value; use the array's filled()")
+    return array
+
+
+class Signature:
+    def __init__(self, ports: Sequence[Port]) -> None:
+        self._ports = ports
+        self.dtypes = [dtype_of(port.dtype) for port in ports]
+
+    def check(self, values: Sequence[object], engine: Engine, scalars: list[int]) -> list[Argument]:
+        """Returns the arguments as arrays, and writes their dynamic sizes to `scalars`."""
+        if len(values) != len(self._ports):
+            types = ", ".join(type_text(port.dtype, port.shape) for port in self._ports)
+            count = f"{len(self._ports)} argument{'s' * (len(self._ports) != 1)}"
+            raise ArgumentError(f"the function takes {count} ({types}), but got {len(values)}")
+        arguments: list[Argument] = []
+        sources: dict[int, tuple[int, int]] = {}
+        for position, (value, port, dtype) in enumerate(zip(values, self._ports, self.dtypes, strict=True)):
+            if type(value) is DeviceArray:
+                if value._engine is not engine:
+                    raise ArgumentError(f"argument {position} is on another Device: move it with device.put")
+                if value._memory is None:
+                    raise ArgumentError(f"argument {position} was donated to an earlier call: use that call's result")
+            elif type(value) is not np.ndarray:
+                value = self._convert(position, value)
+            if value.dtype != dtype and value.dtype.name != port.dtype:
+                raise self._mismatch(position, type_text(value.dtype.name, value.shape))
+            if value.shape != port.shape:
+                self._bind_sizes(position, value, scalars, sources)
+            arguments.append(value)
+        return arguments
+
+    def _mismatch(self, position: int, given: str) -> ArgumentError:
+        port = self._ports[position]
+        return ArgumentError(f"argument {position}: expected {type_text(port.dtype, port.shape)}, got {given}")
+
+    def _convert(self, position: int, value: Any) -> NDArray[Any]:
+        kinds, dtype = _SCALAR_KINDS.get(type(value)), self.dtypes[position]
+        if kinds is None:
+            try:
+                return host_array(value, "this")
+            except ArgumentError as error:
+                raise self._mismatch(position, f"{type(value).__name__} ({error})") from error
+        try:
+            with np.errstate(over="raise"):
+                if dtype.kind in kinds and not self._ports[position].shape:
+                    return np.array(value, dtype)
+        except (OverflowError, FloatingPointError, TypeError) as error:
+            raise self._mismatch(position, f"a Python {type(value).__name__} that is out of its range") from error
+        raise self._mismatch(position, f"a Python {type(value).__name__}")
+
+    def _bind_sizes(
+        self, position: int, value: Argument, scalars: list[int], sources: dict[int, tuple[int, int]]
+    ) -> None:
+        """`sources` remembers the argument and dimension that first gave each size."""
+        expected = self._ports[position].shape
+        if value.ndim != len(expected) or any(
+            size != given for size, given in zip(expected, value.shape, strict=True) if not isinstance(size, Size)
+        ):
+            raise self._mismatch(position, type_text(value.dtype.name, value.shape))
+        for axis, (size, given) in enumerate(zip(expected, value.shape, strict=True)):
+            if not isinstance(size, Size):
+                continue
+            first = sources.setdefault(size.register, (position, axis))
+            if given >= 1 << 31:
+                raise ArgumentError(f"argument {position}: dimension {axis} is {given:,}, which needs over 32 bits")
+            if first != (position, axis) and scalars[size.register] != given:
+                raise ArgumentError(
+                    f"argument {position}: dimension {axis} is {given}, but must equal dimension {first[1]} of "
+                    f"argument {first[0]}, which is {scalars[size.register]}"
+                )
+            scalars[size.register] = given

@@ -1,0 +1,96 @@
+"""Arrays that stay on the device."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from irflow_runtime.dtypes import type_text
+from irflow_runtime.engine import Engine
+from irflow_runtime.errors import ArgumentError
+from irflow_runtime.memory import Allocation
+
+
+class DeviceArray:
+    """An immutable array in device memory, made by `Device.put` or by a call. `np.asarray` copies it to the host."""
+
+    __slots__ = ("__weakref__", "_address", "_dtype", "_engine", "_memory", "_shape")
+
+    def __init__(
+        self, engine: Engine, memory: Allocation, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        self._engine, self._address, self._shape, self._dtype = engine, address, shape, dtype
+        self._memory: Allocation | None = memory
+        """None once the array has been donated."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self._shape) * self._dtype.itemsize
+
+    def block_until_ready(self) -> "DeviceArray":
+        """Returns the array. A call returns only when its results are ready, so there is nothing to wait for."""
+        with self._engine:
+            self._require_memory()
+        return self
+
+    def _require_memory(self) -> None:
+        if self._memory is None:
+            raise ArgumentError("this array was donated to a call, which has overwritten it: use that call's result")
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a DeviceArray cannot be read without a copy")
+        with self._engine as engine:
+            self._require_memory()
+            array = engine.read(self._address, self.nbytes).view(self._dtype).reshape(self._shape)
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def item(self) -> Any:
+        """The only element, as a Python scalar."""
+        if self.size != 1:
+            raise ArgumentError(f"{self!r} is not a single element")
+        return self.__array__().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __copy__(self) -> "DeviceArray":
+        with self._engine as engine:
+            self._require_memory()
+            assert self._memory is not None
+            self._memory.shared = True
+            return DeviceArray(engine, self._memory, self._address, self._shape, self._dtype)
+
+    def __deepcopy__(self, memo: object) -> "DeviceArray":
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Device memory cannot leave the process, so the array is pickled as a NumPy array."""
+        return np.asarray, (self.__array__(),)
+
+    def __repr__(self) -> str:
+        state = "donated" if self._memory is None else f"on {self._engine.target.name}"
+        return f"DeviceArray({type_text(self._dtype.name, self._shape)}, {state})"

@@ -1,0 +1,101 @@
+"""The `.irfb` file: a header, a JSON manifest, and a data section. `docs/artifacts.md` describes it."""
+
+import hashlib
+import json
+import mmap
+import os
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from irflow_runtime.artifact.schema import BLOB_ALIGNMENT, Blobs, decoder, encode
+from irflow_runtime.artifact.validate import validate
+from irflow_runtime.errors import ArtifactError
+from irflow_runtime.kernel import Kernel
+from irflow_runtime.steps import HostProgram
+from irflow_runtime.target import MIB, Target
+
+MAGIC = b"IRFB"
+VERSION = 1
+HEADER = struct.Struct("<4sIQQ32s8x")
+"""The magic, the version, the sizes of the manifest and of the file, and the SHA-256 of all that follows."""
+SMALLEST_MAPPED_BYTES = MIB
+
+
+@dataclass(frozen=True)
+class Contents:
+    target: Target
+    kernels: tuple[Kernel, ...]
+    program: HostProgram
+
+
+def pack(contents: Contents) -> list[bytes | memoryview]:
+    """The file, in pieces that still refer to the weights where they are."""
+    blobs = Blobs()
+    manifest = json.dumps(encode(contents, blobs), separators=(",", ":")).encode()
+    return seal(manifest, blobs.chunks)
+
+
+def seal(manifest: bytes, data: list[bytes | memoryview]) -> list[bytes | memoryview]:
+    manifest += b" " * (-len(manifest) % BLOB_ALIGNMENT)
+    body, digest = [manifest, *data], hashlib.sha256()
+    for chunk in body:
+        digest.update(chunk)
+    return [HEADER.pack(MAGIC, VERSION, len(manifest), HEADER.size + sum(map(len, body)), digest.digest()), *body]
+
+
+def _verified_manifest_size(data: memoryview, name: str) -> int:
+    if not data or not MAGIC.startswith(data[: len(MAGIC)].tobytes()):
+        raise ArtifactError(f"{name} is {'not an irflow module' if data else 'empty'}")
+    if len(data) < HEADER.size:
+        raise ArtifactError(f"{name} is truncated: it has only {len(data)} bytes")
+    _, version, manifest_size, size, digest = header = HEADER.unpack_from(data)
+    if version > VERSION:
+        raise ArtifactError(f"{name} has the newer format version {version}, and this irflow reads {VERSION}: upgrade")
+    if len(data) < size:
+        raise ArtifactError(f"{name} is truncated: it has {len(data):,} of {size:,} bytes")
+    intact = version and len(data) == size and data[: HEADER.size] == HEADER.pack(*header)
+    if not intact or manifest_size % BLOB_ALIGNMENT or manifest_size > size - HEADER.size:
+        raise ArtifactError(f"{name} is damaged: its header does not describe it")
+    if hashlib.sha256(data[HEADER.size :]).digest() != digest:
+        raise ArtifactError(f"{name} is damaged: its checksum does not match")
+    return manifest_size
+
+
+def unpack(data: memoryview, name: str) -> Contents:
+    """The constants of the result are views of `data`."""
+    end = HEADER.size + _verified_manifest_size(data, name)
+    try:
+        contents: Contents = decoder(Contents)(json.loads(data[HEADER.size : end].tobytes()), data[end:])
+        validate(contents.kernels, contents.program)
+    except (ArtifactError, ValueError, RecursionError) as error:
+        raise ArtifactError(f"{name} is damaged: {error}") from None
+    return contents
+
+
+class Mapping:
+    """A file that a module's constants point into. Touching them after it has shrunk would kill the process."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path = path
+        self.memory = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        self._header = self.memory[: HEADER.size]
+
+    def require_unchanged(self) -> None:
+        """Notices another module that has been written over this one."""
+        if self.memory.size() != len(self.memory) or self.memory[: HEADER.size] != self._header:
+            raise ArtifactError(f"{self._path} was overwritten after it was loaded: load it again")
+
+
+def read(path: Path) -> tuple[Contents, Mapping | None]:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size >= SMALLEST_MAPPED_BYTES:
+                mapping = Mapping(path, file.fileno())
+                data = mapping.memory
+            else:
+                mapping, data = None, file.read(len(MAGIC))
+                data += file.read() if data == MAGIC else b""
+    except OSError as error:
+        raise ArtifactError(f"cannot read {path}: {error.strerror or error}") from error
+    return unpack(memoryview(data), str(path)), mapping

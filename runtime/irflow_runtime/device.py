@@ -1,0 +1,131 @@
+"""Opens devices."""
+
+import importlib.util
+from dataclasses import dataclass
+from typing import NoReturn, Self
+
+from irflow_runtime.arguments import host_array
+from irflow_runtime.array import DeviceArray
+from irflow_runtime.drivers.backend import Backend
+from irflow_runtime.drivers.description import PORTABILITY_SUBSET, Description, choose_device
+from irflow_runtime.drivers.loader import instance
+from irflow_runtime.dtypes import dtype_of
+from irflow_runtime.engine import Engine
+from irflow_runtime.errors import ArgumentError, DeviceError
+from irflow_runtime.module import Module
+from irflow_runtime.program import Program
+from irflow_runtime.requirements import shortfalls
+from irflow_runtime.target import Target
+
+RUNTIMES = ("kompute", "vulkan")
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    index: int
+    name: str
+    kind: str
+    """`discrete GPU`, `integrated GPU`, `virtual GPU`, `software` or `other`."""
+    driver: str
+    vulkan_version: str
+    runtimes: tuple[str, ...]
+    """Those that can open it, the default first."""
+    default: bool
+    """Whether `Device()` opens this one."""
+
+
+def _runtimes(device: Description) -> tuple[str, ...]:
+    if device.unusable:
+        return ()
+    # Kompute does not ask the loader for portability drivers, and so does not see them.
+    has_kompute = importlib.util.find_spec("kp") is not None and PORTABILITY_SUBSET not in device.extensions
+    return RUNTIMES if has_kompute else ("vulkan",)
+
+
+def devices() -> list[DeviceInfo]:
+    """Every Vulkan device. Raises DeviceError if there is none."""
+    found = instance().devices
+    default = None if all(device.unusable for device in found) else choose_device(found, None)
+    return [
+        DeviceInfo(d.index, d.name, d.kind.value, d.driver, "{}.{}".format(*d.api_version), _runtimes(d), d is default)
+        for d in found
+    ]
+
+
+def _open_backend(runtime: str, device: Description) -> Backend:
+    if runtime == "kompute":
+        from irflow_runtime.drivers.kompute import Kompute
+
+        return Kompute(instance(), device)
+    from irflow_runtime.drivers.direct import Direct
+
+    return Direct(instance(), device)
+
+
+class Device:
+    """A Vulkan device, opened through one runtime. It stays open while it, a program or an array of it is in use.
+
+    `name` is an index, or part of the name in any case; without it, a GPU is preferred to a software driver.
+    `runtime` is "kompute" or "vulkan"; without it, Kompute is used if it is installed.
+    """
+
+    def __init__(self, name: int | str | None = None, runtime: str | None = None) -> None:
+        if runtime is not None and runtime not in RUNTIMES:
+            raise DeviceError(f"there is no runtime {runtime!r}: choose {' or '.join(RUNTIMES)}")
+        description = choose_device(instance().devices, name)
+        self._runtime = runtime or _runtimes(description)[0]
+        self._engine = Engine(_open_backend(self._runtime, description))
+
+    @property
+    def name(self) -> str:
+        return self._engine.target.name
+
+    @property
+    def runtime(self) -> str:
+        return self._runtime
+
+    @property
+    def target(self) -> Target:
+        """What the device offers through this runtime. Compile for it to use all of that."""
+        return self._engine.target
+
+    def load(self, module: Module) -> Program:
+        """Uploads the module's constants. Refuses a module that needs more than the device and the runtime offer."""
+        if not isinstance(module, Module):
+            raise ArgumentError(f"expected a Module, from irflow.compile or irflow.load, got {type(module).__name__}")
+        if missing := shortfalls(module, self.target):
+            advice = "Compile it with target=device.target"
+            if self._runtime == "kompute" and any(kernel.features for kernel in module.kernels):
+                advice += ", or use the `vulkan` runtime: Kompute enables no optional feature"
+            raise DeviceError(
+                f"the module, compiled for {module.target.name}, cannot run on {self.name} through {self._runtime}. "
+                f"It needs {'; '.join(missing)}. {advice}"
+            )
+        return Program(self._engine, module)
+
+    def put(self, array: object) -> DeviceArray:
+        """Copies an array to the device, keeping its element type. One that is there already is returned as it is."""
+        if isinstance(array, DeviceArray) and array._engine is self._engine:
+            return array.block_until_ready()
+        data = host_array(array, "put")
+        dtype = dtype_of(data.dtype.name)
+        with self._engine as engine:
+            memory = engine.heap.allocate(data.nbytes)
+            engine.write(memory.address, data, dtype)
+            return DeviceArray(engine, memory, memory.address, data.shape, dtype)
+
+    def close(self) -> None:
+        """Frees everything on the device. Its programs and arrays then refuse to be used."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a Device cannot be pickled: open one in each process")
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r}, runtime={self._runtime!r})"

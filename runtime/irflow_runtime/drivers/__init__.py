@@ -1,0 +1,1 @@
+"""Everything that talks to Vulkan: finding devices, and the two runtimes behind `backend.Backend`."""

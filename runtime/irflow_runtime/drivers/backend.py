@@ -1,0 +1,103 @@
+"""The interface between the executor and a runtime.
+
+Device memory comes in numbered slabs, one Vulkan buffer each. An address is `slab << SLAB_SHIFT | offset`.
+The caller serialises all calls, and all work is complete when a call returns.
+"""
+
+import mmap
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from irflow_runtime.drivers.loader import OutOfMemoryError
+from irflow_runtime.kernel import Count, Kernel, KernelOperand
+from irflow_runtime.target import Target
+
+SLAB_SHIFT = 32
+OFFSET_MASK = (1 << SLAB_SHIFT) - 1
+
+Bytes = NDArray[np.uint8]
+Span = tuple[int, int]
+"""An address and a size in bytes."""
+
+
+class Shader:
+    """A kernel's code and layout on one device. It hashes by identity, so commands are cheap to look up."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.users = 0
+        count = max((operand.binding for operand in kernel.operands), default=-1) + 1
+        self.bindings = [[n for n, o in enumerate(kernel.operands) if o.binding == b] for b in range(count)]
+        """The operands behind each binding."""
+
+
+Command = tuple[Shader, int, tuple[Span, ...], tuple[int, ...]]
+"""A shader, its workgroup count, its operands and the words of its scalars."""
+
+COPY = Shader(
+    Kernel("copy", b"", (1, 1, 1), (KernelOperand(0, True, False), KernelOperand(1, False, True)), (), Count(0))
+)
+"""Stands for a copy of whole words from the first span to the second."""
+
+
+class Backend(ABC):
+    target: Target
+    first_slab_bytes: int
+
+    @abstractmethod
+    def create_slab(self, number: int, size: int, staging: bool = False) -> Bytes | None:
+        """Returns the memory if the host can reach it, as it always can for staging. Raises OutOfMemoryError."""
+
+    def grow_slab(self, number: int, size: int) -> Bytes | None:
+        """Enlarges a mapped slab and keeps its contents, where that is better than adding one; otherwise None."""
+        return None
+
+    @abstractmethod
+    def destroy_slab(self, number: int) -> None: ...
+
+    def after_host_write(self, address: int, size: int) -> None:
+        """Shows the device what the host wrote to mapped memory."""
+        return None
+
+    def before_host_read(self, address: int, size: int) -> None:
+        """Shows the host what the device wrote to mapped memory."""
+        return None
+
+    def prepare(self, shaders: Sequence[Shader]) -> None:
+        """Builds what can be built before the operands are known."""
+        return None
+
+    @abstractmethod
+    def forget(self, shaders: set[Shader]) -> None:
+        """Frees all that was built for these shaders."""
+
+    @abstractmethod
+    def run(self, commands: tuple[Command, ...]) -> None:
+        """Gives the effect of running the commands one after another."""
+
+    @abstractmethod
+    def time(self, command: Command) -> float:
+        """Runs one command and returns its seconds."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def require_host_memory(size: int) -> None:
+    """A software driver's allocation succeeds on credit, and the process is killed when it is touched."""
+    try:
+        mmap.mmap(-1, size).close()
+    except (OSError, MemoryError) as error:
+        raise OutOfMemoryError(f"out of memory: the system refuses {size:,} more bytes") from error
+    try:
+        amounts = re.findall(r"(?:MemAvailable|SwapFree):\s+(\d+)", Path("/proc/meminfo").read_text())
+    except OSError:
+        return
+    available = 1024 * sum(map(int, amounts))
+    if amounts and size > available:
+        raise OutOfMemoryError(f"out of memory: {size:,} bytes are needed and {available:,} are available")

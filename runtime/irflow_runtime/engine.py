@@ -1,0 +1,211 @@
+"""An open device: its memory, its queue of commands, and the lock that guards both."""
+
+import atexit
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from irflow_runtime.drivers.backend import COPY, SLAB_SHIFT, Backend, Bytes, Command, Shader
+from irflow_runtime.drivers.loader import DeviceLostError
+from irflow_runtime.errors import DeviceError
+from irflow_runtime.kernel import Kernel
+from irflow_runtime.memory import Heap
+from irflow_runtime.target import MIB
+
+STAGING_BYTES = 16 * MIB
+MAX_SUBMISSION_COMMANDS = 1024
+MAX_SUBMISSION_WORK = {True: 2e9, False: 3e10}
+"""For software drivers and for GPUs: a fraction of a second, well under a watchdog's two."""
+WORK_PER_BYTE = 8
+"""Work is counted in flops, and moving a byte takes about as long as this many."""
+
+_open: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+
+
+class Queue:
+    """Collects commands, and submits them in batches of bounded size."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._most_work = MAX_SUBMISSION_WORK[backend.target.software]
+        self._commands: list[Command] = []
+        self._work = 0
+
+    def add(self, command: Command, work: int) -> None:
+        if self._work + work > self._most_work or len(self._commands) >= MAX_SUBMISSION_COMMANDS:
+            self.flush()
+        self._commands.append(command)
+        self._work += work
+
+    def copy(self, source: int, destination: int, size: int) -> None:
+        size = size + 3 & ~3
+        if size and source != destination:
+            self.add((COPY, 0, ((source, size), (destination, size)), ()), WORK_PER_BYTE * size)
+
+    def flush(self) -> None:
+        if self._commands:
+            commands = tuple(self._commands)
+            self.discard()
+            self._backend.run(commands)
+
+    def discard(self) -> None:
+        self._commands.clear()
+        self._work = 0
+
+
+class Engine:
+    """Everything but `close` and `dropped` is used only inside `with engine:`, at whose end no work is pending."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.target = backend, backend.target
+        self.queue = Queue(backend)
+        self.heap = Heap(backend, self.queue.flush)
+        self.dropped: deque[Sequence[Shader]] = deque()
+        """The shaders of programs that have gone, to be freed by whoever next holds the lock."""
+        self._lock = threading.RLock()
+        self._refusal: str | None = None
+        self._closed = False
+        self._shaders: dict[Kernel, Shader] = {}
+        self._staging: tuple[int, Bytes] | None = None
+        _open.add(self)
+        # Exit handlers run last first, and Kompute cannot destroy anything after its own has run.
+        atexit.unregister(_close_all)
+        atexit.register(_close_all)
+
+    def __enter__(self) -> "Engine":
+        self._lock.acquire()
+        try:
+            if self._refusal is not None:
+                raise DeviceError(self._refusal)
+            if self.dropped:
+                self._free_dropped()
+        except BaseException:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            if error is not None:
+                self.queue.discard()
+                if isinstance(error, DeviceLostError):
+                    self._refusal = (
+                        f"{self.target.name} was lost, and its arrays and programs with it: open a new Device"
+                    )
+        finally:
+            self._lock.release()
+        if isinstance(error, MemoryError):
+            raise DeviceError(f"out of host memory: {error}") from error
+
+    def acquire_shaders(self, kernels: Sequence[Kernel]) -> list[Shader]:
+        """Programs with equal kernels share their pipelines. Append the result to `dropped` to give it back."""
+        shaders = [self._shaders.setdefault(kernel, Shader(kernel)) for kernel in kernels]
+        for shader in shaders:
+            shader.users += 1
+        return shaders
+
+    def _free_dropped(self) -> None:
+        unused = set()
+        while self.dropped:
+            for shader in self.dropped.popleft():
+                shader.users -= 1
+                if not shader.users:
+                    unused.add(self._shaders.pop(shader.kernel))
+        self.backend.forget(unused)
+        # While a program is left, an empty slab may be what its pipelines are built on.
+        if not self._shaders:
+            self.heap.trim(keep=self.backend.first_slab_bytes)
+
+    def _stage(self) -> tuple[int, Bytes]:
+        if self._staging is None:
+            number = next(self.heap.numbers)
+            view = self.backend.create_slab(number, STAGING_BYTES, staging=True)
+            assert view is not None
+            self._staging = (number << SLAB_SHIFT, view)
+        return self._staging
+
+    def write(self, address: int, array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+        """Stores an array of any layout and byte order as row-major `dtype`."""
+        if not array.size:
+            return
+        self.queue.flush()
+        view = self.heap.view(address, array.nbytes)
+        if view is not None:
+            np.ndarray(array.shape, dtype, view)[...] = array
+            self.backend.after_host_write(address, array.nbytes)
+            return
+        staging, window = self._stage()
+        data = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
+        for start in range(0, data.size, window.size):
+            part = data[start : start + window.size]
+            window[: part.size] = part
+            self.backend.after_host_write(staging, part.size)
+            self.queue.copy(staging, address + start, part.size)
+            self.queue.flush()
+
+    def read(self, address: int, size: int) -> Bytes:
+        """A copy of device memory, after all queued work."""
+        if not size:
+            return np.empty(0, np.uint8)
+        view = self.heap.view(address, size)
+        if view is not None:
+            self.queue.flush()
+            self.backend.before_host_read(address, size)
+            return view.copy()
+        staging, window = self._stage()
+        skipped = address % 4
+        data = np.empty(skipped + size, np.uint8)
+        for start in range(0, data.size, window.size):
+            part = data[start : start + window.size]
+            self.queue.copy(address - skipped + start, staging, part.size)
+            self.queue.flush()
+            self.backend.before_host_read(staging, part.size)
+            part[:] = window[: part.size]
+        return data[skipped:]
+
+    def close(self, timeout: float = -1) -> None:
+        if not self._lock.acquire(timeout=timeout):
+            return
+        try:
+            if not self._closed:
+                self._closed, self._refusal = True, f"the device {self.target.name} is closed"
+                self._staging = None
+                self.heap.slabs.clear()
+                self.backend.close()
+        finally:
+            self._lock.release()
+
+    def abandon(self) -> None:
+        """In a forked child the driver's threads are gone, so even destroying the device would hang."""
+        self._lock = threading.RLock()
+        self._closed = True
+        self._refusal = "a device cannot be used after fork(): start processes with the `spawn` method"
+        _abandoned.append(self.backend)
+
+    def __del__(self) -> None:
+        self.close()
+
+
+_abandoned: list[Backend] = []
+
+
+def _close_all() -> None:
+    for engine in list(_open):
+        engine.close(timeout=1)  # A daemon thread may be in the middle of a call.
+
+
+def _abandon_all() -> None:
+    for engine in _open:
+        if not engine._closed:
+            engine.abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_all)

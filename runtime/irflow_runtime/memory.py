@@ -1,0 +1,145 @@
+"""Hands out device memory from a few large slabs."""
+
+import itertools
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from irflow_runtime.drivers.backend import OFFSET_MASK, SLAB_SHIFT, Backend, Bytes, Span
+from irflow_runtime.drivers.description import BLOCK
+from irflow_runtime.drivers.loader import OutOfMemoryError
+from irflow_runtime.errors import DeviceError
+from irflow_runtime.target import MIB
+
+LARGEST_SPARE_BYTES = 256 * MIB
+"""A new slab is as large as all earlier ones together, up to this, unless it has to be larger."""
+
+
+class Allocation:
+    """Memory that goes back to its heap when the last reference to it goes."""
+
+    __slots__ = ("_returned", "address", "shared", "size")
+
+    def __init__(self, address: int, size: int, returned: deque[Span]) -> None:
+        self.address, self.size, self._returned = address, size, returned
+        self.shared = False
+        """More than one array has referred to it, so donating one of them must not overwrite it."""
+
+    def __del__(self) -> None:
+        # This can run in any thread and in the middle of anything, so the heap's own lists are left alone.
+        self._returned.append((self.address, self.size))
+
+
+@dataclass
+class Slab:
+    size: int
+    view: Bytes | None
+    gaps: list[Span]
+    """The free ranges, in order, never touching each other."""
+
+    def take(self, size: int) -> int | None:
+        """First fit: the address depends only on what is live, so repeated calls meet the same addresses."""
+        for position, (address, room) in enumerate(self.gaps):
+            if room >= size:
+                self.gaps[position : position + 1] = [(address + size, room - size)] if room > size else []
+                return address
+        return None
+
+    def give(self, address: int, size: int) -> None:
+        gaps, end = self.gaps, address + size
+        low = high = bisect_left(gaps, (address, 0))
+        if high < len(gaps) and gaps[high][0] == end:
+            end, high = end + gaps[high][1], high + 1
+        if low and sum(gaps[low - 1]) == address:
+            address, low = gaps[low - 1][0], low - 1
+        gaps[low:high] = [(address, end - address)]
+
+
+def in_blocks(size: int) -> int:
+    return -(-size // BLOCK) * BLOCK or BLOCK
+
+
+class Heap:
+    def __init__(self, backend: Backend, finish_work: Callable[[], None]) -> None:
+        self._backend, self._finish_work = backend, finish_work
+        self._limit = backend.target.max_buffer_bytes
+        self._returned: deque[Span] = deque()
+        self.slabs: dict[int, Slab] = {}
+        self.numbers = itertools.count()
+
+    def allocate(self, size: int) -> Allocation:
+        if size > self._limit:
+            raise DeviceError(
+                f"a buffer of {size:,} bytes is beyond the {self._limit:,} bytes that "
+                f"{self._backend.target.name} can bind at once"
+            )
+        size = in_blocks(size)
+        if self._returned:
+            self._collect()
+        # The newest slab comes first, so that what is used together tends to lie together.
+        for slab in reversed(self.slabs.values()):
+            if (address := slab.take(size)) is not None:
+                return Allocation(address, size, self._returned)
+        self._expand(size)
+        return self.allocate(size)
+
+    def allocate_beside(self, address: int, size: int) -> Allocation | None:
+        """Memory in the slab of `address`, if that has room."""
+        self._collect()
+        found = self.slabs[address >> SLAB_SHIFT].take(in_blocks(size))
+        return None if found is None else Allocation(found, in_blocks(size), self._returned)
+
+    def reserve(self, size: int) -> None:
+        """Makes room for this much in one piece, as far as that is possible."""
+        size = min(in_blocks(size), self._limit)
+        self._collect()
+        if not any(room >= size for slab in self.slabs.values() for _, room in slab.gaps):
+            try:
+                self._expand(size)
+            except OutOfMemoryError:
+                return
+
+    def trim(self, keep: int = 0) -> None:
+        """Returns the empty slabs of more than `keep` bytes to the driver."""
+        self._collect()
+        for number, slab in list(self.slabs.items()):
+            if slab.size > keep and slab.gaps == [(number << SLAB_SHIFT, slab.size)]:
+                self._finish_work()
+                del self.slabs[number]
+                self._backend.destroy_slab(number)
+
+    def view(self, address: int, size: int) -> Bytes | None:
+        """The memory itself, if the host can reach it. It is valid until the next allocation."""
+        view, offset = self.slabs[address >> SLAB_SHIFT].view, address & OFFSET_MASK
+        return None if view is None else view[offset : offset + size]
+
+    def _collect(self) -> None:
+        while self._returned:
+            address, size = self._returned.popleft()
+            self.slabs[address >> SLAB_SHIFT].give(address, size)
+
+    def _expand(self, size: int) -> None:
+        usual = max(self._backend.first_slab_bytes, min(sum(s.size for s in self.slabs.values()), LARGEST_SPARE_BYTES))
+        generous = min(max(usual, in_blocks(size + size // 8)), self._limit)
+        self.trim()
+        try:
+            if not self._grow(size, generous):
+                self._add(generous)
+        except OutOfMemoryError:
+            self._add(size)
+
+    def _grow(self, least: int, wanted: int) -> bool:
+        if not self.slabs:
+            return False
+        number, slab = next(reversed(self.slabs.items()))
+        more = min(wanted, self._limit - slab.size)
+        view = self._backend.grow_slab(number, slab.size + more) if more >= least else None
+        if view is not None:
+            slab.give((number << SLAB_SHIFT) + slab.size, more)
+            slab.size, slab.view = slab.size + more, view
+        return view is not None
+
+    def _add(self, size: int) -> None:
+        number = next(self.numbers)
+        self.slabs[number] = Slab(size, self._backend.create_slab(number, size), [(number << SLAB_SHIFT, size)])

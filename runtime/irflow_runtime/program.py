@@ -1,0 +1,184 @@
+"""A module that is loaded on a device."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NoReturn, Self
+
+from irflow_runtime.arguments import Argument, Signature
+from irflow_runtime.array import DeviceArray
+from irflow_runtime.drivers.backend import Shader
+from irflow_runtime.dtypes import dtype_of, static_bytes, type_text
+from irflow_runtime.engine import Engine
+from irflow_runtime.errors import ArgumentError, DeviceError, ExecutionError
+from irflow_runtime.executor import UNSET, Buffer, Executor, Timing, padded
+from irflow_runtime.memory import Allocation, in_blocks
+from irflow_runtime.module import Module
+from irflow_runtime.steps import Size
+
+
+class _Loaded:
+    """All that a program holds on the device. Used only inside `with engine:`."""
+
+    def __init__(self, engine: Engine, module: Module) -> None:
+        self._engine = engine
+        self._shaders: list[Shader] = []
+        self._host = host = module._contents().program
+        self._shaders = engine.acquire_shaders(module.kernels)
+        engine.backend.prepare(list(dict.fromkeys(self._shaders)))
+        self._signature = Signature(host.arguments)
+        self._donated = [position for position, port in enumerate(host.arguments) if port.donated]
+        self._results = [
+            (port, dtype_of(port.dtype), any(isinstance(size, Size) for size in port.shape)) for port in host.results
+        ]
+        # Twice the results, because a caller usually still holds the previous ones.
+        self._working_bytes = host.transient_bytes + 2 * sum(in_blocks(static_bytes(port)) for port in host.results)
+        self._called = False
+
+        executor = Executor(engine, host, self._shaders)
+        setup, self._steps = executor.translate(host.setup), executor.translate(host.steps)
+        self._scalars, self.timings = executor.scalars, executor.timings
+        self._buffers = [UNSET] * host.buffer_registers
+        if host.constants:
+            engine.heap.reserve(sum(in_blocks(pool.size) for pool in host.constants) + self._working_bytes)
+        for pool in host.constants:
+            memory = engine.heap.allocate(pool.size)
+            self._buffers[pool.buffer] = (memory, memory.address, padded(pool.size))
+            for offset, data in pool.pieces:
+                engine.write(memory.address + offset, data, data.dtype)
+        setup(self._scalars, self._buffers)
+        engine.queue.flush()
+        self._resident = {memory for memory, _, _ in self._buffers}
+
+    def __del__(self) -> None:
+        self._engine.dropped.append(self._shaders)
+
+    def call(self, values: Sequence[object]) -> tuple[DeviceArray, ...]:
+        scalars, buffers = self._scalars.copy(), self._buffers.copy()
+        arguments = self._signature.check(values, self._engine, scalars)
+        if not self._called:
+            # Under Kompute, memory that is added after the first dispatch costs further pipelines.
+            uploads = sum(in_blocks(a.nbytes) for a in arguments if not isinstance(a, DeviceArray))
+            self._engine.heap.reserve(uploads + self._working_bytes)
+            self._called = True
+        borrowed = self._bind(arguments, buffers)
+        self._steps(scalars, buffers)
+        results = self._collect(scalars, buffers, borrowed)
+        self._engine.queue.flush()
+        return results
+
+    def _bind(self, arguments: list[Argument], buffers: list[Buffer]) -> set[Allocation | None]:
+        """Points the arguments' registers at device memory. Returns the memory that the caller goes on owning."""
+        engine, borrowed = self._engine, set()
+        for argument, port, dtype in zip(arguments, self._host.arguments, self._signature.dtypes, strict=True):
+            size = argument.nbytes
+            if isinstance(argument, DeviceArray):
+                memory, address = argument._memory, argument._address
+                if not port.donated:
+                    borrowed.add(memory)
+            else:
+                memory = engine.heap.allocate(size)
+                address = memory.address
+                engine.write(address, argument, dtype)
+            buffers[port.buffer] = (memory, address, padded(size))
+        if self._donated:
+            self._donate(arguments, buffers)
+        return borrowed
+
+    def _donate(self, arguments: list[Argument], buffers: list[Buffer]) -> None:
+        """Takes the donated arrays from the caller. Where something else sees their memory, the call gets a copy."""
+        uses = Counter(argument._memory for argument in arguments if isinstance(argument, DeviceArray))
+        donated = [(position, a) for position in self._donated if isinstance(a := arguments[position], DeviceArray)]
+        for position, _ in donated:
+            register = self._host.arguments[position].buffer
+            memory, address, size = buffers[register]
+            if memory is not None and (memory.shared or uses[memory] > 1):
+                copy = self._copy(address, size)
+                buffers[register] = (copy, copy.address, size)
+        for _, array in donated:
+            array._memory = None
+
+    def _copy(self, address: int, size: int) -> Allocation:
+        memory = self._engine.heap.allocate(size)
+        self._engine.queue.copy(address, memory.address, size)
+        return memory
+
+    def _collect(
+        self, scalars: list[int], buffers: list[Buffer], owned: set[Allocation | None]
+    ) -> tuple[DeviceArray, ...]:
+        results = []
+        for port, dtype, dynamic in self._results:
+            shape: Any = port.shape
+            if dynamic:
+                shape = tuple(scalars[size.register] if isinstance(size, Size) else size for size in shape)
+            memory, address, room = buffers[port.buffer]
+            size = math.prod(shape) * dtype.itemsize
+            if memory is None or size > room or (dynamic and min(shape) < 0):
+                raise ExecutionError(f"result {len(results)} cannot have the type {type_text(port.dtype, shape)}")
+            # A result must not keep the program's constants alive, nor a large buffer of which it is a small part.
+            if memory in self._resident or memory.size > 2 * size + 4096:
+                memory = self._copy(address, size)
+                address = memory.address
+            elif memory in owned:
+                memory.shared = True
+            owned.add(memory)
+            results.append(DeviceArray(self._engine, memory, address, shape, dtype))
+        return tuple(results)
+
+
+class Program:
+    """Made by `Device.load`. Threads may call it at once; a device runs their calls one after another."""
+
+    def __init__(self, engine: Engine, module: Module) -> None:
+        self._engine, self._module = engine, module
+        with engine:
+            self._loaded: _Loaded | None = _Loaded(engine, module)
+
+    @property
+    def module(self) -> Module:
+        return self._module
+
+    def _open(self) -> _Loaded:
+        if self._loaded is None:
+            raise DeviceError("this program is closed")
+        return self._loaded
+
+    def __call__(self, *arguments: object) -> tuple[DeviceArray, ...]:
+        """Runs the function on NumPy, JAX or device arrays, or Python scalars, and waits for its results."""
+        with self._engine:
+            return self._open().call(arguments)
+
+    def profile(self, *arguments: object) -> list[Timing]:
+        """Makes a call in which each dispatch runs alone, and returns their timings in order.
+
+        Make an ordinary call first: some drivers compile a kernel when it first runs.
+        """
+        with self._engine:
+            loaded = self._open()
+            loaded.timings.append([])
+            try:
+                loaded.call(arguments)
+                return loaded.timings[0]
+            finally:
+                loaded.timings.clear()
+
+    def close(self) -> None:
+        """Frees the program's constants and pipelines. Its results stay valid."""
+        self._loaded = None
+        try:
+            with self._engine:
+                return
+        except DeviceError:
+            return
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a Program cannot be pickled: send its module, and load that on the other side")
+
+    def __repr__(self) -> str:
+        return f"Program({self._module!r} on {self._engine.target.name})"

@@ -1,0 +1,70 @@
+"""Compares what a module needs with what a device offers. Software drivers check none of this themselves."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from irflow_runtime.dtypes import static_bytes
+from irflow_runtime.kernel import GRID_ROW, Kernel
+from irflow_runtime.target import Target
+
+if TYPE_CHECKING:
+    from irflow_runtime.module import Module
+
+
+def launch_shortfall(kernel: Kernel, scalars: Sequence[int], target: Target) -> str | None:
+    """What a dispatch with these scalars needs and does not get."""
+    workgroups, most = kernel.workgroups.evaluate(scalars), GRID_ROW * target.max_workgroups
+    if workgroups > most:
+        return f"{workgroups:,} workgroups, and the limit is {most:,}"
+    if target.max_loop_iterations is not None:
+        iterations = sum(count.evaluate(scalars) for count in kernel.iterations)
+        if workgroups > 0 and iterations > target.max_loop_iterations:
+            return (
+                f"{iterations:,} loop iterations in a workitem, and this version of lavapipe silently stops "
+                f"at {target.max_loop_iterations:,}"
+            )
+    return None
+
+
+def _kernel_shortfalls(kernel: Kernel, compiled_for: Target, target: Target) -> Iterator[str]:
+    for feature in kernel.features:
+        if not getattr(target, feature):
+            yield f"the feature {feature}"
+    if "cooperative_matrices" in kernel.features and target.cooperative_matrices:
+        for shape in set(compiled_for.cooperative_matrices) - set(target.cooperative_matrices):
+            yield "cooperative matrices of {}x{}x{}".format(*shape)
+        if compiled_for.subgroup_size != target.subgroup_size:
+            yield f"subgroups of {compiled_for.subgroup_size} for its cooperative matrices"
+    bindings = 1 + max(operand.binding for operand in kernel.operands)
+    for needed, limit, unit in (
+        (math.prod(kernel.workgroup_size), target.max_workitems, "workitems in a workgroup"),
+        (kernel.shared_bytes, target.max_shared_bytes, "bytes of shared memory"),
+        (bindings, target.max_bindings, "bindings"),
+        (
+            4 * (len(kernel.operands) + sum(kernel.scalar_words)),
+            target.max_push_constant_bytes,
+            "bytes of push constants",
+        ),
+    ):
+        if needed > limit:
+            yield f"{needed:,} {unit}, and the limit is {limit:,}"
+    static = not any(count.terms for count in (kernel.workgroups, *kernel.iterations))
+    if static and (shortfall := launch_shortfall(kernel, (), target)):
+        yield shortfall
+
+
+def shortfalls(module: "Module", target: Target) -> list[str]:
+    """All that the module needs and `target` lacks, each with the first kernel that needs it."""
+    found: dict[str, str] = {}
+    for kernel in module.kernels:
+        for shortfall in _kernel_shortfalls(kernel, module.target, target):
+            found.setdefault(shortfall, f"kernel {kernel.name}")
+    program = module.program
+    buffers = [(pool.size, "its constants") for pool in program.constants]
+    for role, ports in (("argument", program.arguments), ("result", program.results)):
+        buffers += [(static_bytes(port), f"{role} {position}") for position, port in enumerate(ports)]
+    for size, user in buffers:
+        if size > target.max_buffer_bytes:
+            found.setdefault(f"a buffer of {size:,} bytes, and the buffer range is {target.max_buffer_bytes:,}", user)
+    return [f"{shortfall} ({user})" for shortfall, user in found.items()]
