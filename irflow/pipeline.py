@@ -22,8 +22,16 @@ STAGES: dict[str, tuple[str, ...]] = {
         "frontend.hlo.lower.LowerHlo",
     ),
     "fuse": (
+        "ir.cleanup.CleanUp",
+        "fusion.reshapes.DropUnitDimensions",
+        "fusion.elementwise.FuseElementwise",
+        "fusion.reshapes.ExpandLoops",
+        "fusion.elementwise.FuseElementwise",
+        "ir.cleanup.CleanUp",
     ),
     "dispatch": (
+        "fusion.dispatches.FormDispatches",
+        "fusion.dispatches.ShareKernels",
     ),
     "bufferize": (
         "buffers.fills.MaterializeFills",

@@ -31,6 +31,8 @@ from xdsl.traits import IsTerminator, Pure
 # Names of attributes on other dialects' ops.
 TARGET = "flow.target"
 """On the module: the `Target`, as JSON."""
+ENTRY = "flow.entry"
+"""On the module, before import: the name of the function to compile."""
 SIGNATURE = "flow.signature"
 """On @main: its function type as the caller sees it, with unsigned element types."""
 DONATED = "flow.donated"
@@ -40,8 +42,12 @@ ASSOCIATIVE = "flow.associative"
 (accumulators, inputs), and the initial values may be folded in any number of times."""
 MATERIALIZE = "flow.materialize"
 """On a generic: its readers take its results from memory, and never share its dispatch."""
+FUSION_GROUP = "flow.fusion_group"
+"""On the ops of one `mhlo.fusion`, and the generics made from them: a number that they share."""
 OUTER_LOOPS = "flow.outer_loops"
 """On a generic or scatter in a kernel: for each loop, which of the kernel's shared loops it is, or -1."""
+BOUNDARIES = "flow.boundaries"
+"""On a dispatch: for each tensor input, why its producer is not in this kernel, or "" if no dispatch made it."""
 
 
 class Elements:

@@ -1,0 +1,1 @@
+"""StableHLO and CHLO, with MHLO as an alias."""

@@ -1,0 +1,1 @@
+"""The `import` stage: from any saved form of a program to one checked function."""

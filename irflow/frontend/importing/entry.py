@@ -1,0 +1,107 @@
+"""The function to compile, and what its caller sees."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr, UnregisteredOp, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+
+from irflow.diagnostics import error_at
+from irflow.dialects import flow
+from irflow.dialects.stablehlo.attributes import plain
+from irflow.frontend.importing.functions import MAIN, callee, check_function, functions, listed, rename_callee
+
+
+@dataclass(frozen=True)
+class SelectEntry(ModulePass):
+    """Makes the entry point `@main`, and the only public function.
+
+    It is the one that the module's `flow.entry` names, else `@main`, else the only public one.
+
+        func.func @forward(...)        func.func @main(...)
+        sdy.mesh @mesh = <[]>     ->
+    """
+
+    name = "select-entry"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        _keep_symbols(op)
+        named = functions(op)
+        entry = _choose(op, named)
+        if not entry.body.blocks:
+            raise error_at(entry, f"@{entry.sym_name.data} has no body")
+        check_function(entry)
+        for function in named.values():
+            if function is not entry:
+                function.sym_visibility = StringAttr("private")
+        entry.sym_visibility = None
+        if entry.sym_name.data != MAIN:
+            _swap_names(op, named, entry.sym_name.data)
+
+
+def _keep_symbols(module: ModuleOp) -> None:
+    """Leaves functions and globals in the module, taking them out of any module inside it."""
+    if len(module.regions) != 1 or not module.body.blocks:
+        raise error_at(module, "the program has no function")
+    for op in list(module.ops):
+        if isinstance(op, ModuleOp):
+            _keep_symbols(op)
+            for inner in list(op.ops):
+                inner.detach()
+                module.body.block.insert_op_before(inner, op)
+        elif op.results or op.operands or op.name == "func.return":
+            raise error_at(op, "this op must be inside a function")
+        if isinstance(op, ModuleOp | UnregisteredOp):
+            module.body.block.erase_op(op)
+
+
+def _choose(module: ModuleOp, named: dict[str, FuncOp]) -> FuncOp:
+    requested = module.attributes.pop(flow.ENTRY, None)
+    if not named:
+        raise error_at(module, "the program has no function")
+    if requested is not None:
+        if (name := str(plain(requested)).removeprefix("@")) not in named:
+            raise error_at(module, f"there is no function @{name}; the program has {listed(named)}")
+        return named[name]
+    if MAIN in named:
+        return named[MAIN]
+    public = [name for name, function in named.items() if function.sym_visibility in (None, StringAttr("public"))]
+    if len(public) != 1:
+        raise error_at(module, f"there is no @main: name the function to compile, one of {listed(public or named)}")
+    return named[public[0]]
+
+
+def _swap_names(module: ModuleOp, named: dict[str, FuncOp], entry: str) -> None:
+    swapped = {entry: MAIN, MAIN: entry}
+    for old, new in swapped.items():
+        if old in named:
+            named[old].sym_name = StringAttr(new)
+    for op in module.walk():
+        if (name := callee(op)) in swapped:
+            rename_callee(op, swapped[name])
+
+
+@dataclass(frozen=True)
+class RecordSignature(ModulePass):
+    """Keeps on `@main` its type and which arguments are donated, and drops every other annotation.
+
+    @main(%x: tensor<4xui8> {jax.buffer_donor = true})
+    ->  @main(%x: tensor<4xui8>) attributes {flow.signature = (tensor<4xui8>) -> ..., flow.donated = [0]}
+    """
+
+    name = "record-signature"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for main in functions(op).values():
+            if flow.SIGNATURE not in main.attributes:
+                donated = [n for n, marks in enumerate(main.arg_attrs or ()) if _is_donated(plain(marks))]
+                main.attributes = {flow.SIGNATURE: main.function_type}
+                if donated:
+                    main.attributes[flow.DONATED] = ArrayAttr([IntegerAttr(n, i64) for n in donated])
+            main.arg_attrs = main.res_attrs = None
+        op.attributes = {name: value for name, value in op.attributes.items() if name.startswith("flow.")}
+
+
+def _is_donated(marks: dict[str, object]) -> bool:
+    return "tf.aliasing_output" in marks or bool(marks.get("jax.buffer_donor"))

@@ -1,0 +1,86 @@
+"""Reads a program in any of the forms in which programs are saved. The content tells which."""
+
+import codecs
+import os
+import re
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from irflow.frontend.importing import converters
+from irflow.ir.parser import parse_module
+from irflow_runtime.errors import CompileError
+
+Source = str | bytes | os.PathLike[str]
+
+_SNIFFED = 4096
+_MARKS = (
+    *((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32")),
+    *((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")),
+)
+_UNMARKED_UTF16 = ((re.compile(rb"(?:[\t-~]\0){4}"), "utf-16-le"), (re.compile(rb"(?:\0[\t-~]){4}"), "utf-16-be"))
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
+_HLO_TEXT = re.compile(rb"(?:\s++|//[^\n]*+|/\*.*?\*/)*+(?:HloModule|ENTRY)\s", re.DOTALL)
+_ONNX = re.compile(rb"\x08[\x01-\x40][\x12\x1a\x22\x28\x32\x3a\x42]")
+_PATH = re.compile(r"[^\n{]{1,1000}\.(?:mlir|mlirbc|onnx|hlo|txt|irfb)")
+_OTHER_FORMS = {
+    b"IRFB": "an artifact that is already compiled: run it, or open it with irflow.load",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz file, not a program",
+    b"\x1f\x8b": "compressed with gzip: unpack it first",
+    b"\x93NUMPY": "a NumPy array, not a program",
+    b"\x03\x02\x23\x07": "a SPIR-V shader, not a program",
+    b"version https://git-lfs": "a Git LFS pointer: fetch the real file with `git lfs pull`",
+}
+
+
+def read_source(context: Context, source: Source, name: str | None = None) -> ModuleOp:
+    """Parses text, the bytes of a file, or the file at a path. `name` is what messages call it."""
+    path = Path(source) if isinstance(source, os.PathLike) else None
+    name = os.fsencode(name or path or "<input>").decode(errors="replace")
+    text = _to_mlir(_contents(source, name), name, path)
+    return parse_module(context, text, name, keep_unknown=True)
+
+
+def _contents(source: object, name: str) -> bytes:
+    if isinstance(source, str):
+        if _PATH.fullmatch(source):
+            raise CompileError(f"a str is a program's text: to compile that file, pass Path({source!r})")
+        return source.encode(errors="replace")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, os.PathLike):
+        raise CompileError(f"a program is text, bytes or a path, not {type(source).__name__}")
+    try:
+        return Path(source).read_bytes()
+    except (OSError, ValueError) as error:
+        raise CompileError(f"{name}: cannot read it: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _to_mlir(data: bytes, name: str, path: Path | None) -> bytes | str:
+    for start, what in _OTHER_FORMS.items():
+        if data.startswith(start):
+            raise CompileError(f"{name}: this is {what}")
+    if data.startswith(b"ML\xefR"):
+        return converters.from_bytecode(data, name)
+    if _ONNX.match(data):
+        from irflow.bridges.onnx import to_mlir
+
+        return to_mlir(data, path)
+    data = _as_utf8(data, name)
+    if _CONTROL.search(data, 0, _SNIFFED):
+        if b"ML\xefR" in data:
+            return converters.from_jax_export(data, name)
+        raise CompileError(f"{name}: this is not MLIR, a StableHLO artifact, a jax.export, HLO text or ONNX")
+    return converters.from_hlo_text(data, name) if _HLO_TEXT.match(data) else data
+
+
+def _as_utf8(data: bytes, name: str) -> bytes:
+    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)]
+    encodings += [encoding for pattern, encoding in _UNMARKED_UTF16 if pattern.match(data)]
+    if encodings:
+        try:
+            data = data.decode(encodings[0]).encode()
+        except UnicodeError:
+            raise CompileError(f"{name}: this begins as {encodings[0]} text, but is cut short or damaged") from None
+    return data.removeprefix(codecs.BOM_UTF8)
