@@ -12,7 +12,8 @@ from irflow.ir.values import shape_of
 def from_xla(state, algorithm, shape, dtype):
     state_type, bits = f"tensor<{state.size}xui64>", tensor_type(shape, type_of_dtype(np.dtype(dtype)))
     text = f"""func.func @main(%state: {state_type}) -> ({state_type}, {bits}) {{
-      %next, %bits = stablehlo.rng_bit_generator %state, algorithm = {algorithm} : ({state_type}) -> ({state_type}, {bits})
+      %next, %bits = stablehlo.rng_bit_generator %state, algorithm = {algorithm}
+        : ({state_type}) -> ({state_type}, {bits})
       return %next, %bits : {state_type}, {bits}
     }}"""
     client = jax.extend.backend.get_backend("cpu")

@@ -1,0 +1,1 @@
+"""Front doors for JAX, PyTorch and ONNX."""
