@@ -101,7 +101,7 @@ def main():
             both_widths(of_square(lambda s: 2 * (mp.atanh(s) - s) / s**3), 0, 0.0295, 4, 8),
             "2 (atanh(s) - s) / s³ in s², for |s| up to 3 - 2√2.",
         ),
-        ("CBRT_GUESS", polynomial(mp.cbrt, 1, 8, 4, 32), "The cube root from 1 to 8, within 2%."),
+        ("CBRT_GUESS", polynomial(mp.cbrt, 1, 8, 5, 32), "The cube root from 1 to 8, within 1%."),
         ("ERFC_CENTRE", ERFC_CENTRE, ""),
         (
             "ERFC",

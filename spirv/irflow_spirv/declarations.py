@@ -75,6 +75,10 @@ class Declarations:
         return self.type(Op.TypeFloat, bits)
 
     @cached_property
+    def i32(self) -> int:
+        return self.integer_type(32, signed=True)
+
+    @cached_property
     def f64(self) -> int:
         return self.float_type(64)
 

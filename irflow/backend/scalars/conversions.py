@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from irflow.backend.scalars.elements import BFloat16, Element, Float, Integer
+from irflow.backend.scalars.floats import opaque
 from irflow.backend.scalars.integers import absolute
 from irflow.backend.scalars.long import Long, real_from_word, word_from_whole
 from irflow.backend.scalars.values import SIGN, Double, Parts, Real, Single, Word, select
@@ -35,6 +36,8 @@ def _float_to_float(source: Float, result: Float, parts: Parts) -> Parts:
     converted = result.real.from_real(value)
     if result.bits > source.bits:
         return converted.parts
+    if source.bits == 64:
+        converted = opaque(converted)
     if source.bits == 64 and result.bits == 16:
         # Rounding to odd on the way keeps the second rounding from seeing a tie that was none.
         back = abs(Double.from_real(converted))
@@ -49,7 +52,7 @@ def _long_to_single(value: Long, kept: int) -> Real:
     aligned = value << zeros
     dropped = aligned.high << kept | aligned.low
     leading = aligned.high >> (32 - kept) | dropped.differs(0).word()
-    return Single.from_int(leading) * Single.power_of_two(64 - kept - zeros)
+    return Single.from_int(leading) * Single.from_int(64 - kept - zeros).power_of_two()
 
 
 def _integer_to_float(source: Integer, result: Float, parts: Parts, signed: bool) -> Parts:
@@ -58,7 +61,9 @@ def _integer_to_float(source: Integer, result: Float, parts: Parts, signed: bool
     narrow = isinstance(result, BFloat16)
     if source.bits < 32 or (source.bits == 32 and not narrow):
         fits = signed or source.bits < 32
-        return result.rounded(result.real.from_int(value) if fits else real_from_word(value, result.real))
+        converted = result.real.from_int(value) if fits else real_from_word(value, result.real)
+        # Drivers drop a round trip through a float, and multiply by a boolean with a select, which loses NaN.
+        return result.rounded(opaque(converted))
     magnitude = absolute(value) if signed else value
     if result.real is Double:
         converted = real_from_word(magnitude.high, Double) * 2.0**32 + real_from_word(magnitude.low, Double)

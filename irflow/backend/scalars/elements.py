@@ -123,7 +123,7 @@ class BFloat16(Float):
 
     def rounded(self, value: Any) -> Parts:
         bits = value.top
-        nearest = select(value.is_nan(), bits | 0x400000, bits + (bits >> 16 & 1) + 0x7FFF)
+        nearest = select(value.is_nan(), bits | 0x400000, bits + (bits & 0x10000).min_unsigned(1) + 0x7FFF)
         return Single.from_words(nearest & 0xFFFF0000).parts
 
     def from_words(self, words: Sequence[int]) -> Parts:
@@ -156,9 +156,9 @@ class Float16(Float):
     def to_words(self, parts: Parts) -> Parts:
         value = self.value(parts)
         bits = value.top & ~SIGN
-        normal = select(bits < _EXPONENT, bits - self._REBIAS, bits) >> 13 & 0x7FFF
-        magnitude = select(abs(value) < 2.0**-14, (abs(value) * 2.0**24).to_int(), normal)
-        return (magnitude | value.top >> 16 & 0x8000).parts
+        normal = select(bits < _EXPONENT, bits - self._REBIAS, bits) << 3 & ~SIGN
+        magnitude = select(abs(value) < 2.0**-14, (abs(value) * 2.0**24).low_bits() << 16, normal)
+        return ((magnitude | value.top & SIGN) >> 16).parts
 
 
 class Complex(Element):

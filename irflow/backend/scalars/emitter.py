@@ -16,7 +16,7 @@ from irflow.diagnostics import error_at
 from irflow.ir.scalar import predicate_of
 from irflow.ir.types import F32, F64, bit_width
 from irflow_runtime.target import Target
-from irflow_spirv import Builder, Op
+from irflow_spirv import Builder, Glsl, Op
 
 Rule = Callable[..., Parts]
 """Emits one op, from the parts of each operand."""
@@ -24,7 +24,7 @@ Table = dict[str, Callable[..., Any]]
 
 # These give a value that their operands' type can hold.
 _EXACT: Table = {
-    "arith.negf": operator.neg,
+    "arith.negf": floats.negate,
     "arith.maximumf": floats.maximum,
     "arith.minimumf": floats.minimum,
     "arith.maxnumf": floats.ignoring_nan(floats.maximum),
@@ -52,10 +52,10 @@ _LONG_FUNCTIONS = {
 }
 # The result of these is rounded or wrapped to its type.
 _ROUNDED: Table = {
-    "arith.addf": operator.add,
-    "arith.subf": operator.sub,
-    "arith.mulf": operator.mul,
-    "arith.divf": floats.divide,
+    "arith.addf": floats.unfolded(operator.add),
+    "arith.subf": floats.unfolded(operator.sub, cancels=True),
+    "arith.mulf": floats.unfolded(operator.mul),
+    "arith.divf": floats.unfolded(floats.divide, cancels=True),
     "math.fma": floats.fused_multiply_add,
     "math.sqrt": Real.sqrt,
     "math.rsqrt": floats.reciprocal_sqrt,
@@ -198,8 +198,7 @@ class Scalars:
         """One step of a contraction, which the driver may fuse."""
         element = self._element(type_)
         if isinstance(element, Float) and element.bits >= 32:
-            b, (real,) = self._b, element.part_types
-            return (b.emit(Op.FAdd, real, b.emit(Op.FMul, real, left[0], right[0]), total[0]),)
+            return (self._b.glsl(Glsl.Fma, element.part_types[0], left[0], right[0], total[0]),)
         return element.rounded(element.value(left) * element.value(right) + element.value(total))
 
     def accumulate(self, name: str, type_: Attribute, total: Parts, term: Parts) -> Parts:
@@ -215,7 +214,7 @@ class Scalars:
         if isinstance(element, Boolean) and name in _LOGICAL:
             return _rule(_LOGICAL[name], self._bool, _parts)
         if name == "arith.divf" and self._target.software:
-            return _rule(operator.truediv, element.value, element.rounded)
+            return _rule(floats.unfolded(operator.truediv, cancels=True), element.value, element.rounded)
         if name in _EXACT:
             return _rule(_EXACT[name], element.value, element.exact)
         if name in _ROUNDED:
@@ -237,7 +236,7 @@ class Scalars:
             if name in ("arith.cmpi", "arith.cmpf") or name in _CLASSIFIERS:
                 return _rule(_test_of(op), source.value, _parts)
             if name == "arith.select":
-                return partial(self._select, result.part_types)
+                return partial(self._select, result)
             if name == "math.fpowi":
                 return partial(self._integer_power, cast(Float, result), cast(Integer, source))
             if rule := self._uniform_rule(name, result):
@@ -247,11 +246,16 @@ class Scalars:
     def _bool(self, parts: Parts) -> Bool:
         return Bool(self._b, *parts)
 
-    def _select(self, types: Parts, condition: Parts, yes: Parts, no: Parts) -> Parts:
+    def _select(self, element: Element, condition: Parts, yes: Parts, no: Parts) -> Parts:
         b = self._b
         if condition[0] in b.known:
             return yes if b.known[condition[0]] else no
-        return tuple(b.pure(Op.Select, type_, *condition, x, y) for type_, x, y in zip(types, yes, no, strict=True))
+        choices = zip(element.part_types, yes, no, strict=True)
+        chosen = tuple(b.pure(Op.Select, type_, *condition, x, y) for type_, x, y in choices)
+        if isinstance(element, Float) and yes[0] in b.known and no[0] in b.known:
+            # A driver would turn a product with this mask into a select, which loses NaN.
+            return floats.opaque(element.value(chosen)).parts
+        return chosen
 
     def _integer_power(self, real: Float, integer: Integer, base: Parts, exponent: Parts) -> Parts:
         x, n = real.value(base), integer.value(exponent)

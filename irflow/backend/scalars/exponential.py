@@ -6,7 +6,17 @@ Vulkan's built-ins lose accuracy as the argument grows, leave the special values
 import math
 
 from irflow.backend.scalars import coefficients as fitted
-from irflow.backend.scalars.floats import clamp, decompose, divide, exact_product, exact_sum, pieces, scale, upper_half
+from irflow.backend.scalars.floats import (
+    absolute,
+    clamp,
+    decompose,
+    divide,
+    exact_product,
+    exact_sum,
+    pieces,
+    scale,
+    upper_half,
+)
 from irflow.backend.scalars.integers import constant_power
 from irflow.backend.scalars.values import Bool, Real, Single, Word, call, select
 
@@ -19,7 +29,7 @@ _LARGE = 2.0**28
 
 def _less_multiple_of_ln2(x: Real, multiple: Real) -> Real:
     high, low = _LN2_PIECES[x.format.bits]
-    return (x - multiple * high) - multiple * low
+    return multiple.multiply_add(-low, x - multiple * high)
 
 
 def _small_expm1(r: Real) -> Real:
@@ -35,11 +45,11 @@ def _exp(x: Real, correction: Real | None = None, doublings: int = 0) -> Real:
     """`exp(x + correction) * 2**doublings`, for a small correction."""
     limit = _exponent_limit(x) * _LN2
     bounded = clamp(x, -limit, limit)
-    k = (bounded * (1 / _LN2)).round_even()
+    k = bounded.nearest(1 / _LN2)
     r = _less_multiple_of_ln2(bounded, k)
     if correction is not None:
         r = r + select(abs(x) < limit, correction, 0)
-    return scale(1 + _small_expm1(r), k.to_int() + doublings)
+    return scale(1 + _small_expm1(r), k + doublings if doublings else k)
 
 
 def _quick_exp(x: Real) -> Real:
@@ -50,8 +60,7 @@ def _quick_exp(x: Real) -> Real:
     """
     x = select(x < -88, -88, x)
     k = x.multiply_add((128 - 1 / 64) / 128 / _LN2, 1 / 64).min(128).floor()
-    power = Single.from_words((k + (2.0**23 + 127)).top << 23)
-    return _less_multiple_of_ln2(x, k).polynomial(fitted.QUICK_EXP) * power
+    return _less_multiple_of_ln2(x, k).polynomial(fitted.QUICK_EXP) * k.power_of_two()
 
 
 def exp(x: Real) -> Real:
@@ -60,8 +69,8 @@ def exp(x: Real) -> Real:
 
 def exp2(x: Real) -> Real:
     x = clamp(x, -_exponent_limit(x), _exponent_limit(x))
-    k = x.round_even()
-    return scale(1 + _small_expm1((x - k) * _LN2), k.to_int())
+    k = x.nearest(1)
+    return scale(1 + _small_expm1((x - k) * _LN2), k)
 
 
 def _unless_tiny(x: Real, result: Real) -> Real:
@@ -71,19 +80,19 @@ def _unless_tiny(x: Real, result: Real) -> Real:
 
 def expm1(x: Real) -> Real:
     bounded = clamp(x, -64, (x.format.bias + 1.25) * _LN2)
-    k = (bounded * (1 / _LN2)).round_even()
-    half_power = x.power_of_two(k.to_int() - 1)
+    k = bounded.nearest(1 / _LN2)
+    half_power = (k - 1).power_of_two()
     return _unless_tiny(x, 2 * (half_power * _small_expm1(_less_multiple_of_ln2(bounded, k)) + (half_power - 0.5)))
 
 
 def _log_parts(x: Real) -> tuple[Real, Real]:
     """`e` and `log(m)`, where `x = m * 2**e` and `m` is near 1."""
-    m, exponent = decompose(x, math.sqrt(0.5))
+    m, e = decompose(x, math.sqrt(0.5))
     f = m - 1
     s = f / (m + 1)
     z = s * s
     # log(m) = 2 atanh(s), and 2s = f - s f leaves the exact f as the leading term.
-    return x.from_int(exponent), f - s * (f - z * z.polynomial(fitted.LOG[x.format.bits]))
+    return e, f - s * (f - z * z.polynomial(fitted.LOG[x.format.bits]))
 
 
 def _log_edges(x: Real, result: Real) -> Real:
@@ -115,8 +124,8 @@ def log1p(x: Real) -> Real:
 
 def _long_log(x: Real) -> tuple[Real, Real]:
     """`log(x)` as a sum of two floats, since `pow` multiplies its error by as much as the range of exponents."""
-    m, exponent = decompose(x, math.sqrt(0.5))
-    e, f = x.from_int(exponent), m - 1
+    m, e = decompose(x, math.sqrt(0.5))
+    f = m - 1
     divisor, divisor_error = exact_sum(m, x.constant(1))
     s = f / divisor
     product, product_error = exact_product(s, divisor)
@@ -156,7 +165,7 @@ def power(x: Real, y: Real) -> Real:
     if y.known == -1:
         return divide(x.constant(1), x)
     if y.known in (0.5, -0.5):
-        root = select(x.equals(-math.inf), math.inf, abs(x.sqrt()))
+        root = select(x.equals(-math.inf), math.inf, absolute(x.sqrt()))
         return root if y.known > 0 else 1 / root
     return call(_power, x, y)
 
@@ -169,13 +178,12 @@ def integer_power(x: Real, y: Real, low_word: Word) -> Real:
 
 def cbrt(x: Real) -> Real:
     m, exponent = decompose(abs(x))
-    offset = _exponent_limit(x)
-    third = (exponent + 3 * offset) // 3 - offset
-    m = m * x.power_of_two(exponent - third * 3)
+    third = (exponent - 1).nearest(1 / 3)
+    m = m * (exponent - 3 * third).power_of_two()
     root = m.polynomial(fitted.CBRT_GUESS)
     for _ in range(2 if isinstance(x, Single) else 3):
         root = root - (root - m / (root * root)) * (1 / 3)
-    return select(x.is_finite() & (abs(x) > 0), (root * x.power_of_two(third)).with_sign_of(x), x)
+    return select(x.is_finite() & (abs(x) > 0), (root * third.power_of_two()).with_sign_of(x), x)
 
 
 def sinh(x: Real) -> Real:
@@ -205,7 +213,7 @@ def tanh(x: Real) -> Real:
 def _log1p_or_doubled(x: Real, moderate: Real) -> Real:
     """`log1p(moderate)`, or `log(2x)` where `x` is large."""
     large = x > _LARGE
-    return log1p(select(large, x, moderate)) + select(large, x.constant(_LN2), 0)
+    return log1p(select(large, x - 1, moderate)) + select(large, x.constant(_LN2), 0)
 
 
 def asinh(x: Real) -> Real:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from irflow.backend.scalars.values import SIGN, Bool, Format, Real, Single, Word, repeat, select
-from irflow_spirv import Glsl, Op
+from irflow_spirv import BuiltIn, Glsl, Op
 
 
 def pieces(number: Fraction, bits: int, count: int = 2) -> list[float]:
@@ -16,6 +16,33 @@ def pieces(number: Fraction, bits: int, count: int = 2) -> list[float]:
         made.append(float(round(number / unit) * unit))
         number -= Fraction(made[-1])
     return [*made, float(number)]
+
+
+def _opaque_zero(x: Real) -> Word:
+    return Word(x.b, x.b.built_in(BuiltIn.WorkgroupId, axis=2))  # Grids have two dimensions.
+
+
+def opaque(x: Real) -> Real:
+    """`x`, in a form that the driver's optimiser cannot see through.
+
+    Even under NoContraction, Mesa folds `x * 0` and `x - x` to 0 and drops a conversion that is undone at once.
+    The execution mode that forbids this needs an extension, which Kompute cannot enable.
+    """
+    return x.with_top(x.top ^ _opaque_zero(x))
+
+
+def negate(x: Real) -> Real:
+    return x.with_top(x.top ^ (_opaque_zero(x) | SIGN))
+
+
+def unfolded(operation: Callable[[Real, Real], Real], cancels: bool = False) -> Callable[[Real, Real], Real]:
+    """`operation`, kept from the identities that hold only for finite numbers and unsigned zeros."""
+
+    def guarded(x: Real, y: Real) -> Real:
+        hide_right = y.known in (0, -1) or (cancels and x.id == y.id)
+        return operation(opaque(x) if x.known == 0 else x, opaque(y) if hide_right else y)
+
+    return guarded
 
 
 def upper_half(x: Real) -> Real:
@@ -38,19 +65,20 @@ def exact_product(x: Real, y: Real) -> tuple[Real, Real]:
     return product, (x_high * y_high - product) + x_high * y_low + x_low * y_high + x_low * y_low
 
 
-def decompose(x: Real, start: float = 1.0) -> tuple[Real, Word]:
+def decompose(x: Real, start: float = 1.0) -> tuple[Real, Real]:
     """`m` in [start, 2 * start) and `e` with `x = m * 2**e`, for a positive finite `x` and a `start` in (0.5, 1]."""
     format_, shift = x.format, x.format.exponent_shift
     subnormal = x < format_.tiny
     x = select(subnormal, x * 2.0**format_.precision, x)
-    exponent = (x.top - int((format_.bias - 2 + 2 * start) * 2**shift)).shift_signed(shift)
-    return x.with_top(x.top - (exponent << shift)), exponent - subnormal.word(format_.precision)
+    excess = (x.top - int((format_.bias - 2 + 2 * start) * 2**shift)) & -(1 << shift)
+    exponent = x.from_int(excess).multiply_add(2.0**-shift, select(subnormal, x.constant(-format_.precision), 0))
+    return x.with_top(x.top - excess), exponent
 
 
-def scale(x: Real, exponent: Word) -> Real:
+def scale(x: Real, exponent: Real) -> Real:
     """`x * 2**exponent`, in two steps so that the exponent may have twice the normal range."""
-    half = exponent.shift_signed(1)
-    return x * x.power_of_two(half) * x.power_of_two(exponent - half)
+    half = (exponent * 0.5).floor()
+    return x * half.power_of_two() * (exponent - half).power_of_two()
 
 
 def clamp(x: Real, least: float, most: float) -> Real:
@@ -136,10 +164,10 @@ def remainder(x: Real, y: Real) -> Real:
     high, reciprocal = upper_half(divisor), 1 / divisor
     low = divisor - high
 
-    def step(rest: Real, gap: Word) -> tuple[tuple[Real, Word], Bool]:
+    def step(rest: Real, gap: Real) -> tuple[tuple[Real, Real], Bool]:
         stride = gap.min(_remainder_stride(x.format))
-        rest = rest * x.power_of_two(stride)
-        digit = (rest * reciprocal).round_even()
+        rest = rest * stride.power_of_two()
+        digit = rest.nearest(reciprocal)
         return (rest - digit * high - digit * low, gap - stride), gap > stride
 
     rest, _ = repeat([rest, (x_exponent - y_exponent).max(0)], step)

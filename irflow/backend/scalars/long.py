@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from irflow.backend.scalars.values import ONES, Bool, Parts, Real, Single, Value, Word, call, select
+from irflow.backend.scalars.values import ONES, SIGN, Bool, Parts, Real, Single, Value, Word, call, select
 from irflow_spirv import Builder, Op
 
 
@@ -82,7 +82,8 @@ class Long(Value):
         count = self.low.coerce(count)
         within = count & 31
         low = self.low << within
-        return select(count < 32, Long.of(low, funnel_left(self.high, self.low, within)), Long.of(low.constant(0), low))
+        high = self.high << within | self.low >> 1 >> (within ^ 31)  # Two shifts avoid an undefined one by 32.
+        return select(count < 32, Long.of(low, high), Long.of(low.constant(0), low))
 
     def _shift_right(self, count: Word | int, signed: bool) -> "Long":
         count = self.low.coerce(count)
@@ -140,14 +141,9 @@ class Long(Value):
         return Long.of(select(upper, self.high, self.low).leading_zeros() + (~upper).word(32))
 
 
-def funnel_left(high: Word, low: Word, count: Word) -> Word:
-    """`high << count`, filled from the top of `low`. Two shifts avoid an undefined one by 32."""
-    return high << count | low >> 1 >> (count ^ 31)
-
-
 def real_from_word(word: Word, real: type[Real]) -> Real:
     """From an unsigned word, rounded once. SwiftShader's own conversion rounds twice above 2**31."""
-    return real.from_int(word >> 16) * 2.0**16 + real.from_int(word & 0xFFFF)
+    return (real.from_int(word & 0xFFFF0000 ^ SIGN) + 2.0**31) + real.from_int(word & 0xFFFF)
 
 
 def word_from_whole(x: Real) -> Word:

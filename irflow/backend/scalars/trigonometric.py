@@ -1,13 +1,15 @@
 """The circular functions and their inverses, for f32 and f64. Vulkan promises 11 bits, and only within ±π."""
 
 import math
+from itertools import pairwise
 
 from irflow.backend.scalars import coefficients as fitted
 from irflow.backend.scalars.floats import divide, pieces
-from irflow.backend.scalars.long import funnel_left, real_from_word
+from irflow.backend.scalars.long import real_from_word
 from irflow.backend.scalars.values import ONES, SIGN, Real, Word, replace_if, select
 
 _HALF_PI_PIECES = {32: pieces(fitted.HALF_PI, 11, 4), 64: pieces(fitted.HALF_PI, 26, 4)}
+_QUARTER = 1 << 30
 _MODERATE = {32: 2.0**13, 64: 2.0**26}
 """Below this, the products of the number of quarter turns with the pieces of π/2 are exact."""
 
@@ -27,7 +29,8 @@ def _bits_of_two_over_pi(start: Word, last_start: int, count: int) -> list[Word]
             select(moved, words[at + distance], words[at]) if at + distance < len(words) else words[at]
             for at in range(count + distance)
         ]
-    return [funnel_left(words[at], words[at + 1], start & 31) for at in range(count)]
+    shifted = [word.wide_product(start.constant(1) << (start & 31)) for word in words]
+    return [kept | carried for (kept, _), (_, carried) in pairwise(shifted)]
 
 
 def _low_product(left: list[Word], right: list[Word]) -> list[Word]:
@@ -54,21 +57,21 @@ def _reduce_large(a: Real) -> tuple[Real, Word]:
     window = _bits_of_two_over_pi(start, first + format_.bias, 3 * len(significand))
     *lower, top = _low_product(significand, window[::-1])
     # The top two bits count quarter turns. From half a quarter on, count one more and go back.
-    backwards = (top << 2).shift_signed(31)
+    backwards = (top << 2 < 0).word(ONES)
     fraction = a.from_int((top ^ backwards) & (ONES >> 2)) * 2.0**-30
     for place, word in enumerate(lower[::-1][: len(significand) + 1]):
         fraction = fraction + real_from_word(word ^ backwards, type(a)) * 2.0 ** (-62 - 32 * place)
     r = fraction * (math.pi / 2)
-    return select(a < math.inf, r.with_top(r.top | backwards & SIGN), math.nan), (top >> 30) - backwards
+    return select(a < math.inf, r.with_top(r.top | backwards & SIGN), math.nan), (top + (1 << 29)) & (3 << 30)
 
 
 def _reduce(a: Real) -> tuple[Real, Word]:
-    """`r` within ±π/4 and the last bits of `k`, where `a = k π/2 + r` is not negative."""
-    k = (a * (2 / math.pi)).round_even()
+    """`r` within ±π/4 and `k << 30`, where `a = k π/2 + r` is not negative."""
+    k = a.nearest(2 / math.pi)
     r = a
     for piece in _HALF_PI_PIECES[a.format.bits]:
         r = r - k * piece
-    r, quarters = replace_if(a >= _MODERATE[a.format.bits], (r, k.to_int()), lambda: _reduce_large(a))
+    r, quarters = replace_if(a >= _MODERATE[a.format.bits], (r, k.low_bits() << 30), lambda: _reduce_large(a))
     return r, quarters
 
 
@@ -84,7 +87,7 @@ def _flipped(x: Real, sign: Word) -> Real:
 
 def _sine_after(r: Real, quarters: Word) -> Real:
     sine, cosine = _sine_and_cosine(r)
-    return _flipped(select((quarters & 1).equals(0), sine, cosine), quarters << 30)
+    return _flipped(select((quarters & _QUARTER).equals(0), sine, cosine), quarters)
 
 
 def sin(x: Real) -> Real:
@@ -93,14 +96,14 @@ def sin(x: Real) -> Real:
 
 def cos(x: Real) -> Real:
     r, quarters = _reduce(abs(x))
-    return _sine_after(r, quarters + 1)
+    return _sine_after(r, quarters + _QUARTER)
 
 
 def tan(x: Real) -> Real:
     r, quarters = _reduce(abs(x))
     sine, cosine = _sine_and_cosine(r)
-    even = (quarters & 1).equals(0)
-    return _flipped(select(even, sine, cosine) / select(even, cosine, sine), x.top ^ quarters << 31)
+    even = (quarters & _QUARTER).equals(0)
+    return _flipped(select(even, sine, cosine) / select(even, cosine, sine), x.top ^ quarters << 1)
 
 
 def _less(angle: Real, quarters: int) -> Real:

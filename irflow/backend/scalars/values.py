@@ -2,6 +2,9 @@
 
 Operators emit instructions, and a Python number beside a value becomes a constant. Integer and boolean
 operations on constants fold, which removes the guards around a division or a shift by a constant.
+
+The library avoids three kinds of instruction that a software driver runs lane by lane, at about eight times
+the cost of an addition: shifts and RoundEven on SwiftShader, and conversions to integers on lavapipe 26.
 """
 
 import math
@@ -175,11 +178,15 @@ def _word_test(opcode: Op, fold: Callable[[int, int], bool]) -> Callable[["Word"
     return method
 
 
-def _word_extreme(which: Glsl, pick: Callable[..., int], key: Any = None) -> Callable[["Word", "Word | int"], "Word"]:
+def _word_extreme(
+    which: Glsl, pick: Callable[..., int], signed: bool = False
+) -> Callable[["Word", "Word | int"], "Word"]:
     def method(self: "Word", other: "Word | int") -> "Word":
         other = self.coerce(other)
         if self.known is not None and other.known is not None:
-            return self.constant(pick(self.known, other.known, key=key))
+            return self.constant(pick(self.known, other.known, key=_signed if signed else None))
+        if signed:
+            return Word.from_signed(self.b, self.b.glsl(which, self.b.i32, self.signed_id, other.signed_id))
         return self.like(self.b.glsl(which, self.type, self.id, other.id))
 
     return method
@@ -204,7 +211,7 @@ class Word(Value):
     __and__ = _word_op(Op.BitwiseAnd, operator.and_, ONES, commutes=True)
     __or__ = _word_op(Op.BitwiseOr, operator.or_, 0, commutes=True)
     __xor__ = _word_op(Op.BitwiseXor, operator.xor, 0, commutes=True)
-    __lshift__ = _word_op(Op.ShiftLeftLogical, operator.lshift, 0)
+    _shift_left = _word_op(Op.ShiftLeftLogical, operator.lshift, 0)
     __rshift__ = _word_op(Op.ShiftRightLogical, operator.rshift, 0)
     shift_signed = _word_op(Op.ShiftRightArithmetic, lambda x, count: _signed(x) >> count, 0)
     __floordiv__ = _word_op(Op.UDiv, operator.floordiv, 1)
@@ -214,8 +221,12 @@ class Word(Value):
     __lt__ = _word_test(Op.SLessThan, lambda x, y: _signed(x) < _signed(y))
     __le__ = _word_test(Op.SLessThanEqual, lambda x, y: _signed(x) <= _signed(y))
     __gt__ = _word_test(Op.SGreaterThan, lambda x, y: _signed(x) > _signed(y))
-    min, max = _word_extreme(Glsl.SMin, min, _signed), _word_extreme(Glsl.SMax, max, _signed)
     min_unsigned, max_unsigned = _word_extreme(Glsl.UMin, min), _word_extreme(Glsl.UMax, max)
+    min, max = _word_extreme(Glsl.SMin, min, signed=True), _word_extreme(Glsl.SMax, max, signed=True)
+
+    def __lshift__(self, count: "Word | int") -> "Word":
+        count = self.coerce(count)
+        return self._shift_left(count) if count.known is None else self * (1 << count.known)
 
     def __rsub__(self, other: int) -> "Word":
         return self.constant(other) - self
@@ -230,8 +241,18 @@ class Word(Value):
     def low(self) -> "Word":
         return self
 
+    @property
+    def signed_id(self) -> int:
+        """SwiftShader folds some instructions on constants by their type's sign, whatever the opcode says."""
+        return self.b.pure(Op.Bitcast, self.b.i32, self.id)
+
+    @staticmethod
+    def from_signed(builder: Builder, id_: int) -> "Word":
+        return Word(builder, builder.pure(Op.Bitcast, builder.u32, id_))
+
     def sign_extended(self, bits: int) -> "Word":
-        return (self << (32 - bits)).shift_signed(32 - bits)
+        sign = 1 << (bits - 1)
+        return self if bits == 32 else (self & (2 * sign - 1) ^ sign) - sign
 
     def wide_product(self, other: "Word") -> tuple["Word", "Word"]:
         """The low and the high word of the unsigned product."""
@@ -332,9 +353,11 @@ class Real(Value):
 
     def multiply_add(self, factor: "Real | float", term: "Real | float") -> "Real":
         """`self * factor + term`, fused or not as the driver likes."""
-        b = self.b
-        product = b.pure(Op.FMul, self.type, self.id, self.coerce(factor).id)
-        return self.like(b.pure(Op.FAdd, self.type, product, self.coerce(term).id))
+        return self.like(self.b.glsl(Glsl.Fma, self.type, self.id, self.coerce(factor).id, self.coerce(term).id))
+
+    def nearest(self, factor: "Real | float") -> "Real":
+        """A whole number within about a half of `self * factor`."""
+        return self.multiply_add(factor, 0.5).floor()
 
     def polynomial(self, coefficients: Sequence[float]) -> "Real":
         """Horner's rule; the constant term comes first."""
@@ -357,12 +380,12 @@ class Real(Value):
 
     def to_int(self) -> Word:
         """Rounds towards zero. The result must fit 32 signed bits."""
-        return Word(self.b, self.b.pure(Op.ConvertFToS, self.b.u32, self.id))
+        return Word.from_signed(self.b, self.b.pure(Op.ConvertFToS, self.b.i32, self.id))
 
     @classmethod
     def from_int(cls, word: Word) -> Self:
         """From a signed word."""
-        return cls._converted(Op.ConvertSToF, word)
+        return cls._converted(Op.ConvertSToF, word.like(word.signed_id))
 
     @classmethod
     def from_real(cls, other: "Real") -> Self:
@@ -374,11 +397,14 @@ class Real(Value):
         made.id = source.b.pure(opcode, made.type, source.id)
         return made
 
-    @classmethod
-    def power_of_two(cls, exponent: Word) -> Self:
-        """For the exponent of a normal number."""
-        low = [exponent.constant(0)] * (cls.format.bits // 32 - 1)
-        return cls.from_words(*low, (exponent + cls.format.bias) << cls.format.exponent_shift)
+    def low_bits(self, offset: int = 0) -> Word:
+        """A word that ends in the bits of the whole number `self + offset`, which must be small and not negative."""
+        return (self + (2.0 ** (self.format.precision - 1) + offset)).words[0]
+
+    def power_of_two(self) -> "Real":
+        """2 to the power of a whole number. One step beyond the normal range gives 0 or infinity."""
+        top = self.low_bits(self.format.bias) << self.format.exponent_shift
+        return self.from_words(*[top.constant(0)] * (self.format.bits // 32 - 1), top)
 
 
 class Single(Real):
