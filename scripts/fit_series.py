@@ -16,11 +16,6 @@ Series = tuple[float, float, tuple[float, ...]]
 # fmt: off'''
 
 
-def erfc(u):
-    x = 2 / u - 2
-    return mp.erfc(x) * mp.exp(x * x) / u
-
-
 def erf_inv(w):
     x = mp.sqrt(-mp.expm1(-w))
     return mp.erfinv(x) / x
@@ -31,7 +26,6 @@ def bessel_i1e(x):
 
 
 FITS = {
-    "ERFC": (0.0625, 1, erfc),
     "ERF_INV_MIDDLE": (0, 5, erf_inv),
     "ERF_INV_TAIL": (2.125, 6.125, lambda root: erf_inv(root * root)),
     "LGAMMA_NEAR": (1, 3, lambda x: mp.loggamma(x) / ((x - 1) * (x - 2))),

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ComplexType, FloatAttr, IntegerAttr, LocationA
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from irflow.dialects.arith import RemfOp
+from irflow.dialects.math import ErfcOp
 from irflow.ir.types import DTYPES, F32, I1, I32, I64, INDEX, bit_width, is_float
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -19,8 +20,8 @@ Number = bool | int | float | complex
 
 _OPS = {
     op.name: op
-    for op in (*arith.Arith.operations, *math_dialect.Math.operations, *complex_dialect.Complex.operations, RemfOp)
-}
+    for op in (*arith.Arith.operations, *math_dialect.Math.operations, *complex_dialect.Complex.operations)
+} | {op.name: op for op in (RemfOp, ErfcOp)}
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
     *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import ml_dtypes
-from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Attribute
 
@@ -84,9 +83,13 @@ def power(x: Scalar, y: Scalar) -> Scalar:
 
 
 def high_product(x: Scalar, y: Scalar) -> Scalar:
-    kind = arith.MulUIExtendedOp if x.unsigned else arith.MulSIExtendedOp
-    made = x.builder.insert(kind.create(operands=[x.value, y.value], result_types=[x.type, x.type]))
-    return x.builder.wrap(made.results[1])
+    """The upper half of the full product, from products of half words, which cannot overflow."""
+    half = bit_width(x.type) // 2
+    mask = (1 << half) - 1
+    (x1, x0), (y1, y0) = ((v.as_unsigned() >> half, v.as_unsigned() & mask) for v in (x, y))
+    middle = x1 * y0 + (x0 * y0 >> half)
+    high = x1 * y1 + (middle >> half) + ((middle & mask) + x0 * y1 >> half)
+    return high if x.unsigned else high - (x < 0).select(y, 0) - (y < 0).select(x, 0)
 
 
 def next_after(x: Scalar, y: Scalar) -> Scalar:

@@ -24,6 +24,9 @@ from irflow.ir.values import shape_of, splat_of
 
 Combiner = Callable[[ScalarBuilder, Sequence[Scalar], Sequence[Scalar]], Sequence[Scalar]]
 
+_SHORT_SCAN = 16
+"""Up to this length, folding each window by itself is as fast as a scan."""
+_ORDERED = ("stablehlo.subtract", "stablehlo.divide")
 _SELECTING = frozenset(
     f"stablehlo.{name}"
     for name in "compare select maximum minimum and or not real imag convert return".split()  # noqa: SIM905
@@ -88,9 +91,7 @@ def _may_repeat(region: Region, starts: Sequence[SSAValue]) -> bool:
         return True
     neutral = (0, np.inf, -np.inf, *((1,) if "stablehlo.multiply" in names else ()))
     splats = [splat_of(start) for start in starts]
-    return _sole_op(region) not in ("stablehlo.subtract", "stablehlo.divide") and all(
-        splat is not None and splat.item() in neutral for splat in splats
-    )
+    return _sole_op(region) not in _ORDERED and all(splat is not None and splat.item() in neutral for splat in splats)
 
 
 def _promoted(site: Site) -> tuple[list[SSAValue], list[SSAValue]]:
@@ -156,6 +157,8 @@ def _as_scan(shape: Sequence[Index], sizes: Sequence[Extent], padding: Sequence[
     wide = [axis for axis, size in enumerate(sizes) if static(size) != 1]
     if len(wide) != 1 or Index.of(sizes[wide[0]]) != shape[wide[0]]:
         return None
+    if shape[wide[0]].high <= _SHORT_SCAN:
+        return None
     for side in (0, 1):
         expected = [shape[wide[0]] - 1 if number == 2 * wide[0] + side else Index() for number in range(len(padding))]
         if list(map(Index.of, padding)) == expected:
@@ -186,7 +189,7 @@ def reduce_window(site: Site) -> list[SSAValue]:
         sizes, strides, spreads, gaps = (attrs.ints(op, name, (1,) * rank) for name in names)
         padding = [amount for pair in attrs.pairs(op, "padding", rank) for amount in pair]
     dense = all(static(step) == 1 for step in (*strides, *spreads, *gaps))
-    if dense and (found := _as_scan(b.shape(inputs[0]), sizes, padding)) and _may_repeat(op.regions[0], starts):
+    if dense and (found := _as_scan(b.shape(inputs[0]), sizes, padding)) and _sole_op(op.regions[0]) not in _ORDERED:
         return _scan(site, inputs, starts, *found)
     interior = [spread - 1 for spread in spreads]
     padded = [pad(b, x, start, padding[::2], padding[1::2], interior) for x, start in zip(inputs, starts, strict=True)]

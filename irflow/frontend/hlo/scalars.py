@@ -70,7 +70,7 @@ ROWS: dict[str, Row] = {
     },
     **{
         f"chlo.{name}": Row(widened(getattr(special, name)))
-        for name in ("erfc", "erf_inv", "lgamma", "digamma", "polygamma", "zeta", "bessel_i1e")
+        for name in ("erf_inv", "lgamma", "digamma", "polygamma", "zeta", "bessel_i1e")
     },
     "stablehlo.add": _arithmetic(operator.add, operator.or_),
     "stablehlo.subtract": _arithmetic(operator.sub),
@@ -107,6 +107,7 @@ ROWS: dict[str, Row] = {
     "chlo.conj": Row(lambda x: x, Complex.conjugate),
     "chlo.square": Row(lambda x: x * x, cx.square, lambda x: x * x),
     "chlo.erf": Row(primitive("erf")),
+    "chlo.erfc": Row(primitive("erfc")),
     "chlo.next_after": Row(real.next_after),
     "chlo.mulhi": Row(integer=real.high_product),
     "chlo.is_inf": Row(real.is_inf),

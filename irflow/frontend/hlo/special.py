@@ -41,16 +41,6 @@ def _fitted(fit: series.Series, x: Scalar) -> Scalar:
     return _horner((x - (low + high) / 2) * (2 / (high - low)), _powers(terms, x.type))
 
 
-def erfc(x: Scalar) -> Scalar:
-    size = abs(x).minimum(28)
-    # The square of a short head is exact, which matters because exp multiplies its error by x².
-    head = floor(size * 256) * (1 / 256)
-    taylor = tuple(1 / math.factorial(n) for n in range(5 if x.type == F32 else 13))
-    u = 2 / (size + 2)
-    tail = exp(-(head * head)) * (_horner((head - size) * (head + size), taylor) * u * _fitted(series.ERFC, u))
-    return (x < 0).select(2 - tail, tail)
-
-
 def erf_inv(x: Scalar) -> Scalar:
     size = abs(x)
     w = -log1p((size < 0.75).select(-(x * x), 0)) - log((size < 0.75).select(1, (1 - size) * (1 + size)))
