@@ -1,0 +1,52 @@
+"""A tensor compiler from StableHLO and linalg to SPIR-V, with a Vulkan runtime.
+
+device = irflow.Device()
+program = device.load(irflow.compile(text, target=device.target))
+results = program(x, weights)
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from irflow.api import compile
+from irflow_runtime import (
+    ArgumentError,
+    ArtifactError,
+    CompileError,
+    Device,
+    DeviceArray,
+    DeviceError,
+    Error,
+    ExecutionError,
+    Module,
+    Program,
+    Target,
+    load,
+)
+
+if TYPE_CHECKING:
+    from irflow.bridges.jax import jit
+
+__all__ = [
+    "ArgumentError",
+    "ArtifactError",
+    "CompileError",
+    "Device",
+    "DeviceArray",
+    "DeviceError",
+    "Error",
+    "ExecutionError",
+    "Module",
+    "Program",
+    "Target",
+    "compile",
+    "jit",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "jit":
+        from irflow.bridges.jax import jit
+
+        return jit
+    raise AttributeError(f"module 'irflow' has no attribute {name!r}")

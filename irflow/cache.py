@@ -10,7 +10,6 @@ import hashlib
 import json
 import os
 import stat
-import tempfile
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +18,7 @@ from typing import NamedTuple
 
 import irflow_runtime
 from irflow_runtime.errors import Error
+from irflow_runtime.files import cache_folder, write_atomically
 from irflow_runtime.module import Module
 from irflow_runtime.target import Target
 
@@ -33,14 +33,6 @@ _EXTERNAL_WEIGHTS = b"\n\x08location\x12"
 class Compiled(NamedTuple):
     module: Module
     warnings: tuple[str, ...]
-
-
-def directory() -> Path:
-    if chosen := os.environ.get("IRFLOW_CACHE_DIR"):
-        return Path(chosen, "modules")
-    import platformdirs
-
-    return platformdirs.user_cache_path("irflow") / "modules"
 
 
 def _limit() -> int:
@@ -97,15 +89,13 @@ class Entry:
     @staticmethod
     def of(source: str | bytes | os.PathLike[str], target: Target, *options: object) -> "Entry | None":
         """None where the program cannot be cached. If it cannot be read either, the compiler says why."""
-        from irflow.tuning import fingerprint
-
-        tuned = fingerprint()
+        tuned = None
         try:
             version, program = _version(source), _source_digest(source)
             if program is None or _limit() == 0:
                 return None
             key = hashlib.sha256(repr((program, target, options, _code_digest(), tuned)).encode()).hexdigest()
-            return Entry(directory() / f"{key}.irfb", source, version)
+            return Entry(cache_folder() / "modules" / f"{key}.irfb", source, version)
         except (OSError, ValueError, RuntimeError):
             return None
 
@@ -126,9 +116,7 @@ class Entry:
             if weights > limit // 2 or _version(self.source) != self.version:
                 return
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=folder, suffix=".tmp", delete=False) as file:
-                json.dump({"warnings": compiled.warnings}, file)
-            os.replace(file.name, self.artifact.with_suffix(".json"))
+            write_atomically(self.artifact.with_suffix(".json"), [json.dumps({"warnings": compiled.warnings}).encode()])
             compiled.module.save(self.artifact)
             _trim(folder, limit)
 

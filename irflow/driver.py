@@ -79,7 +79,7 @@ class Compilation:
         module = read_source(self.context, self.source)
         module.attributes[flow.TARGET] = StringAttr(self.target.to_json())
         if self.function is not None:
-            module.attributes["flow.entry"] = StringAttr(self.function)
+            module.attributes[flow.ENTRY] = StringAttr(self.function)
         if self.demote_f64:
             module.attributes["flow.demote_f64"] = UnitAttr()
         return module

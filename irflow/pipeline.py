@@ -20,6 +20,8 @@ STAGES: dict[str, tuple[str, ...]] = {
     ),
     "lower": (
         "frontend.hlo.lower.LowerHlo",
+        "frontend.scalars.place.PlaceScalars",
+        "frontend.scalars.sizes.UnifySizes",
     ),
     "fuse": (
         "ir.cleanup.CleanUp",

@@ -23,10 +23,10 @@ from irflow.buffers.liveness import Liveness
 from irflow.buffers.signature import donated_arguments, dynamic_axes, signature_of, size_in_bytes
 from irflow.diagnostics import error_at
 from irflow.dialects import flow, host
-from irflow.ir.control import Channel, ControlOp, blocks_of, channels, is_defined_inside, terminator
+from irflow.ir.control import ControlOp, blocks_of, fixed_shapes, terminator
 from irflow.ir.scalar import ScalarBuilder
 from irflow.ir.types import INDEX, Size, byte_size, element_type, is_tensor, static_shape
-from irflow.ir.values import as_size, constant_array, main_function, shape_of, target_of
+from irflow.ir.values import as_size, constant_array, main_function, target_of
 from irflow_runtime.target import Target
 
 
@@ -72,29 +72,6 @@ def _for_to_while(loop: scf.ForOp) -> None:
     builder.block.erase_op(loop)
 
 
-def _fixed_shapes(op: ControlOp) -> dict[Channel, tuple[Size, ...]]:
-    """The shapes of the carried tensors whose sizes are the same values from outside on every path."""
-    carried = [channel for channel in channels(op) if is_tensor(channel.targets[0])]
-    # For each carried size, the sizes that flow into it.
-    flows: dict[Size, list[Size]] = {}
-    for channel in carried:
-        for axis in dynamic_axes(channel.targets[0].type):
-            for target in channel.targets:
-                flows[shape_of(target)[axis]] = [shape_of(value)[axis] for value in channel.values]
-
-    def origin(size: Size) -> Size | None:
-        seen, pending = {size}, [size]
-        while pending:
-            fresh = set(flows.get(pending.pop(), ())) - seen
-            seen |= fresh
-            pending += fresh
-        first, *others = [other for other in seen if other not in flows] or [None]
-        return None if others or (isinstance(first, SSAValue) and is_defined_inside(first, op)) else first
-
-    shapes = {channel: tuple(map(origin, shape_of(channel.targets[0]))) for channel in carried}
-    return {channel: cast(tuple[Size, ...], shape) for channel, shape in shapes.items() if None not in shape}
-
-
 @dataclass(frozen=True)
 class _Tensor:
     buffer: SSAValue
@@ -110,7 +87,7 @@ class _Bufferizer:
         self.main, self.target = main, target
         self.fixed: dict[SSAValue, tuple[Size, ...]] = {}
         for op in [op for op in main.walk() if isinstance(op, ControlOp)]:
-            self.fixed |= {t: shape for channel, shape in _fixed_shapes(op).items() for t in channel.targets}
+            self.fixed |= fixed_shapes(op)
         self.live = Liveness(main.body.block)
         self.donated = [main.body.block.args[number] for number in donated_arguments(main)]
         self.tensors: dict[SSAValue, _Tensor] = {}

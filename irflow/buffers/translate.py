@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects import arith, func, scf
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, ModuleOp, StringAttr, TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
@@ -14,16 +14,11 @@ from irflow.buffers.signature import donated_arguments, signature_of
 from irflow.diagnostics import describe, error_at
 from irflow.dialects import flow, host
 from irflow.ir.control import blocks_of, terminator
-from irflow.ir.scalar import predicate_of
-from irflow.ir.types import DTYPES, I1, INDEX, bit_width, byte_size, is_integer
-from irflow.ir.values import constant_scalar, main_function
+from irflow.ir.integers import interpret, runs_on_host
+from irflow.ir.types import DTYPES, byte_size, is_integer
+from irflow.ir.values import main_function
 from irflow_runtime import steps
 from irflow_runtime.steps import HostProgram, Operator, Region, Step
-
-_OPERATORS = {f"arith.{operator.value}": operator for operator in Operator}
-_MIRRORED = {"sgt": "slt", "sge": "sle", "ugt": "ult", "uge": "ule"}
-_SIGN_EXTENDS = {"arith.extsi", "arith.index_cast", "arith.trunci", "arith.bitcast"}
-_ZERO_EXTENDS = {"arith.extui", "arith.index_castui"}
 
 
 def kernels_of(module: ModuleOp) -> list[func.FuncOp]:
@@ -34,10 +29,6 @@ def kernels_of(module: ModuleOp) -> list[func.FuncOp]:
 
 def host_program(module: ModuleOp) -> HostProgram:
     return _Translator(module).program(main_function(module))
-
-
-def _bits(type_: Attribute) -> int:
-    return 64 if type_ == INDEX else bit_width(type_)
 
 
 class _Translator:
@@ -98,14 +89,14 @@ class _Translator:
             self.literals[value] = self._register()
         return self.literals[value]
 
-    def _compute(self, operator: Operator, *operands: int, bits: int = 64) -> int:
-        self.steps.append(steps.Compute(result := self._register(), operator, operands, bits))
+    def _compute(self, operator: Operator, bits: int, operands: Sequence[int]) -> int:
+        self.steps.append(steps.Compute(result := self._register(), operator, tuple(operands), bits))
         return result
 
     def _bytes(self, op: host.AllocateOp | host.CopyOp) -> int:
         total = self._literal(op.factor.value.data)
         for size in op.sizes:
-            total = self._compute(Operator.MUL, total, self.scalars[size])
+            total = self._compute(Operator.MUL, 64, (total, self.scalars[size]))
         return total
 
     def _block(self, block: Block, receivers: Sequence[SSAValue] | None = None) -> tuple[Step, ...]:
@@ -135,9 +126,9 @@ class _Translator:
     def _op(self, op: Operation) -> None:
         match op:
             case host.DispatchOp():
-                operands = tuple(self.regions[value] for value in op.arguments if value.type == host.BUFFER)
-                scalars = tuple(self.scalars[value] for value in op.arguments[len(operands) :])
-                self.steps.append(steps.Dispatch(self.kernels[op.kernel.string_value()], operands, scalars))
+                buffers = tuple(self.regions[value] for value in op.arguments if value.type == host.BUFFER)
+                scalars = tuple(self.scalars[value] for value in op.arguments[len(buffers) :])
+                self.steps.append(steps.Dispatch(self.kernels[op.kernel.string_value()], buffers, scalars))
             case host.ViewOp():
                 source = self.regions[op.source]
                 offset, size = source.offset + op.offset.value.data, op.size.value.data
@@ -167,8 +158,9 @@ class _Translator:
                 self.steps.append(steps.If(self.scalars[op.cond], *arms))
             case scf.WhileOp():
                 self._loop(op)
-            case _ if all(is_integer(value.type) for value in (*op.operands, *op.results)) and len(op.results) == 1:
-                self.scalars[op.results[0]] = self._arithmetic(op, *(self.scalars[value] for value in op.operands))
+            case _ if runs_on_host(op):
+                operands = [self.scalars[value] for value in op.operands]
+                self.scalars[op.results[0]] = interpret(op, operands, self._literal, self._compute)
             case _ if any(result.first_use for result in op.results):
                 raise error_at(op, f"the host cannot evaluate {op.name}: it computes only sizes and conditions")
             case _:
@@ -200,29 +192,3 @@ class _Translator:
         self._move(head.args, op.operands)
         test = self._block(head, body.args)
         self.steps.append(steps.While(test, self.scalars[condition], self._block(body, head.args)))
-
-    def _arithmetic(self, op: Operation, *operands: int) -> int:
-        result = op.results[0]
-        if isinstance(op, arith.ConstantOp):
-            return self._literal(int(cast(int, constant_scalar(result))))
-        source = op.operands[-1].type
-        bits = _bits(source)
-        if op.name in _SIGN_EXTENDS or op.name in _ZERO_EXTENDS:
-            value = operands[0]
-            if _bits(result.type) < bits:
-                return self._compute(Operator.TRUNCATE, value, bits=_bits(result.type))
-            if _bits(result.type) > bits and op.name in _ZERO_EXTENDS:
-                return self._compute(Operator.ZERO_EXTEND, value, bits=bits)
-            # Registers hold values sign-extended already, except booleans.
-            return self._compute(Operator.SUB, self._literal(0), value) if source == I1 != result.type else value
-        if isinstance(op, arith.CmpiOp):
-            predicate = predicate_of(op)
-            if predicate in _MIRRORED:
-                predicate, operands = _MIRRORED[predicate], operands[::-1]
-            return self._compute(Operator(predicate), *operands, bits=bits)
-        if op.name == "math.absi":
-            negated = self._compute(Operator.SUB, self._literal(0), operands[0], bits=bits)
-            return self._compute(Operator.MAXS, operands[0], negated, bits=bits)
-        if op.name not in _OPERATORS:
-            raise error_at(op, f"the host cannot evaluate {op.name}")
-        return self._compute(_OPERATORS[op.name], *operands, bits=bits)

@@ -1,12 +1,17 @@
 """The values that `scf.if`, `scf.for` and `scf.while` carry, seen the same way for all three."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeVar, cast
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, scf, tensor
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues
 
+from irflow.ir.builder import Builder
+from irflow.ir.types import Size, is_tensor
+from irflow.ir.values import shape_of
+
+T = TypeVar("T", bound=Size)
 ControlOp = scf.IfOp | scf.ForOp | scf.WhileOp
 
 
@@ -73,24 +78,60 @@ def remove_channels(op: ControlOp, unwanted: Iterable[Channel]) -> None:
         result.index = number
 
 
+def _sole_origin(start: T, flows: Mapping[T, Sequence[T]], op: ControlOp) -> T | None:
+    """The one value from outside `op` that reaches `start`, if there is just one."""
+    seen, pending, origins = {start}, [start], list[T]()
+    while pending and len(origins) < 2:
+        if (value := pending.pop()) not in flows:
+            origins.append(value)
+        fresh = set(flows.get(value, ())) - seen
+        seen |= fresh
+        pending += fresh
+    if len(origins) != 1 or (isinstance(origins[0], SSAValue) and is_defined_inside(origins[0], op)):
+        return None
+    return origins[0]
+
+
 def drop_invariants(op: ControlOp) -> None:
     """Replaces each carried value that always equals one value from outside by that value."""
     carried = channels(op)
-    channel_of = {target: channel for channel in carried for target in channel.targets}
-    invariant: dict[Channel, SSAValue] = {}
-    for channel in carried:
-        seen, pending, origins = {channel}, [channel], set[SSAValue]()
-        while pending and len(origins) < 2:
-            for value in pending.pop().values:
-                if value not in channel_of:
-                    origins.add(value)
-                elif channel_of[value] not in seen:
-                    seen.add(channel_of[value])
-                    pending.append(channel_of[value])
-        if len(origins) == 1 and not is_defined_inside(origin := origins.pop(), op):
-            invariant[channel] = origin
-    invariant = {c: value for c, value in invariant.items() if all(t.type == value.type for t in c.targets)}
+    flows = {target: channel.values for channel in carried for target in channel.targets}
+    origins = {channel: _sole_origin(channel.targets[0], flows, op) for channel in carried}
+    invariant = {c: value for c, value in origins.items() if value is not None and value.type == c.targets[0].type}
     for channel, value in invariant.items():
         for target in channel.targets:
             target.replace_all_uses_with(value)
     remove_channels(op, invariant)
+
+
+def fixed_shapes(op: ControlOp) -> dict[SSAValue, tuple[Size, ...]]:
+    """The carried tensors whose sizes are the same values from outside on every path, with those sizes."""
+    carried = {target: channel for channel in channels(op) for target in channel.targets if is_tensor(target)}
+    flows: dict[Size, list[Size]] = {
+        size: [shape_of(value)[axis] for value in channel.values]
+        for target, channel in carried.items()
+        for axis, size in enumerate(shape_of(target))
+        if not isinstance(size, int)
+    }
+    shapes = {target: tuple(_sole_origin(size, flows, op) for size in shape_of(target)) for target in carried}
+    return {target: cast(tuple[Size, ...], shape) for target, shape in shapes.items() if None not in shape}
+
+
+def host_ops(block: Block) -> Iterator[Operation]:
+    """The ops outside the bodies of generics, in order. Those of each block are listed before the first is given."""
+    for op in list(block.ops):
+        yield op
+        if isinstance(op, ControlOp):
+            for inner in blocks_of(op):
+                yield from host_ops(inner)
+
+
+def builder_after(value: SSAValue) -> Builder:
+    """Builds just after the definition of a carried value, and after the `tensor.dim` ops that `shape_of` put there."""
+    owner = value.owner
+    block, op = (owner, owner.first_op) if isinstance(owner, Block) else (cast(Block, owner.parent), owner.next_op)
+    while isinstance(op, arith.ConstantOp | tensor.DimOp) and (
+        isinstance(op, arith.ConstantOp) or op.source.owner is owner
+    ):
+        op = op.next_op
+    return Builder(block, op, cast(Operation, block.parent_op() if owner is block else owner).location)

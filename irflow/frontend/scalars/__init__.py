@@ -1,0 +1,1 @@
+"""Moves sizes, loop counters and conditions from small tensors to the host. Internal."""
