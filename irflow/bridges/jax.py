@@ -83,7 +83,7 @@ class _Call:
                 self.leaves[number] = jax.random.key_data(leaf)
             return leaf.shape, leaf.dtype, jax.typeof(leaf).weak_type
         elif isinstance(leaf, _PYTHON_SCALARS) and not isinstance(leaf, np.generic):
-            kind = next(kind for kind in _PYTHON_SCALARS if isinstance(leaf, kind))
+            kind: Any = next(kind for kind in _PYTHON_SCALARS if isinstance(leaf, kind))
             self.leaves[number] = kind(leaf)
             return (), jax.dtypes.canonicalize_dtype(kind), kind is not bool
         elif not isinstance(leaf, np.ndarray | np.generic) or leaf.dtype.kind in "OSUMm" or leaf.dtype.names:
@@ -187,15 +187,15 @@ class Jitted:
 
 
 def _is_key(dtype: Any) -> bool:
-    return not isinstance(dtype, np.dtype) and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    return not isinstance(dtype, np.dtype) and jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def _mark_donors(program: Any, donors: set[int]) -> None:
     """JAX drops donation on a platform that it does not know, so the marks are made here."""
     with program.context:
-        main = ir.SymbolTable(program.operation)["main"]
-        marks = [{"jax.buffer_donor": ir.BoolAttr.get(True)} if n in donors else {} for n in range(len(main.arguments))]
-        main.arg_attrs = ir.ArrayAttr.get([ir.DictAttr.get(mark) for mark in marks])
+        main: Any = ir.SymbolTable(program.operation)["main"]
+        marks = [f"{{jax.buffer_donor = {str(n in donors).lower()}}}" for n in range(len(main.arguments))]
+        main.arg_attrs = ir.Attribute.parse(f"[{', '.join(marks)}]")
 
 
 @overload

@@ -186,7 +186,8 @@ class _Evaluation:
                 part = self._contract(terms, shape)
             else:
                 wide = np.float64 if total.dtype.kind == "f" else total.dtype
-                part = function.reduce(np.broadcast_to(terms[0], shape), self.reduced, wide, None, True, **_start(fold))
+                spread = np.broadcast_to(terms[0], shape)
+                part = function.reduce(spread, self.reduced, wide, keepdims=True, **_start(fold))
             target = self._window(total, output, box)
             target[...] = function(target, part)
         self.results[number] = scalars.narrowed(total, result.dtype)

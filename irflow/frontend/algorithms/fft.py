@@ -109,13 +109,17 @@ def _roots(numerators: NDArray[Any], denominator: int) -> NDArray[Any]:
     return np.where(4 * turns % denominator == 0, np.round(roots), roots)
 
 
+def _parts(values: Any) -> NDArray[Any]:
+    return np.array([values.real, values.imag])
+
+
 def _table(b: Builder, values: NDArray[Any], like: SSAValue) -> SSAValue:
     return b.array(values.astype(DTYPES[element_type(like)]))
 
 
 def _butterflies(b: Builder, planes: SSAValue, matrix: NDArray[Any], parts: int) -> SSAValue:
     given, outer, radix, rest, done, inner = shape_of(planes)
-    blocks = np.array([[matrix.real, matrix.imag], [-matrix.imag, matrix.real]])
+    blocks = np.array([_parts(matrix), _parts(1j * matrix)])
     table = _table(b, blocks[: cast(int, given), :parts], planes)
 
     def step(at: Body, *arguments: Any) -> Scalar:
@@ -129,7 +133,7 @@ def _butterflies(b: Builder, planes: SSAValue, matrix: NDArray[Any], parts: int)
 def _multiplied(b: Builder, planes: SSAValue, factors: NDArray[Any], axes: Sequence[int], parts: int = 2) -> SSAValue:
     """`planes` times complex constants, which vary along `axes`."""
     given, *shape = shape_of(planes)
-    table = _table(b, np.array([factors.real, factors.imag]), planes)
+    table = _table(b, _parts(factors), planes)
 
     def product(at: Body, part: Index, *position: Index) -> Scalar:
         where = [position[axis - 1] for axis in axes]

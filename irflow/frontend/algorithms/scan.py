@@ -48,7 +48,8 @@ def as_scan(
     length = shape[axis]
     if not isinstance(length, int) or length <= _SHORT or window[axis] != length:
         return None
-    return {(length - 1, 0): (axis, False), (0, length - 1): (axis, True)}.get((padding[axis][0], padding[axis][1]))  # pyright: ignore
+    low, high = padding[axis]
+    return (axis, low == 0) if {low, high} == {0, length - 1} else None
 
 
 def scan(
