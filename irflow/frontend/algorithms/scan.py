@@ -32,26 +32,6 @@ _SHORT = 16
 """Up to this length each element folds all that come before it, in one kernel."""
 
 
-def as_scan(
-    shape: Sequence[Size],
-    window: Sequence[Size],
-    strides: Sequence[Size],
-    base_dilations: Sequence[Size],
-    window_dilations: Sequence[Size],
-    padding: Sequence[Sequence[Size]],
-) -> tuple[int, bool] | None:
-    """The axis and whether it runs in reverse, if this `reduce_window` is cumulative and long enough to gain."""
-    wide = [axis for axis, size in enumerate(window) if size != 1 or tuple(padding[axis]) != (0, 0)]
-    if len(wide) != 1 or any(step != 1 for step in (*strides, *base_dilations, *window_dilations)):
-        return None
-    [axis] = wide
-    length = shape[axis]
-    if not isinstance(length, int) or length <= _SHORT or window[axis] != length:
-        return None
-    low, high = padding[axis]
-    return (axis, low == 0) if {low, high} == {0, length - 1} else None
-
-
 def scan(
     b: Builder,
     operands: Sequence[SSAValue],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from irflow.frontend.algorithms.scan import as_scan, scan
+from irflow.frontend.algorithms.scan import scan
 from irflow.ir.types import I32
 
 RANDOM = np.random.default_rng(0)
@@ -37,18 +37,3 @@ def test_padding_holds_the_initial_value(run, start):
     [result] = run(lambda b, x: scan(b, [x], 0, add, initial=[b.full((), start, I32)]), x)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, (39, 0), constant_values=start), 40)
     assert_array_equal(result, start + windows.sum(1))
-
-
-@pytest.mark.parametrize(
-    ("window", "strides", "padding", "expected"),
-    [
-        ((1, 50), (1, 1), ((0, 0), (49, 0)), (1, False)),
-        ((30, 1), (1, 1), ((0, 29), (0, 0)), (0, True)),
-        ((1, 50), (1, 2), ((0, 0), (49, 0)), None),
-        ((1, 49), (1, 1), ((0, 0), (48, 0)), None),
-        ((1, 50), (1, 1), ((1, 0), (49, 0)), None),
-        ((1, 50), (1, 1), ((0, 0), (25, 24)), None),
-    ],
-)
-def test_only_cumulative_windows_are_scans(window, strides, padding, expected):
-    assert as_scan((30, 50), window, strides, (1, 1), (1, 1), padding) == expected
