@@ -19,7 +19,10 @@ STAGES: dict[str, tuple[str, ...]] = {
         "frontend.importing.entry.RecordSignature",
     ),
     "lower": (
+        "frontend.linalg.lift.LiftBuffers",
         "frontend.hlo.lower.LowerHlo",
+        "frontend.linalg.lower.LowerLinalg",
+        "frontend.linalg.float64.DemoteFloat64",
         "frontend.scalars.place.PlaceScalars",
         "frontend.scalars.sizes.UnifySizes",
     ),
@@ -41,11 +44,10 @@ STAGES: dict[str, tuple[str, ...]] = {
         "buffers.bufferize.Bufferize",
         "buffers.recycle.RecycleBuffers",
         "buffers.arenas.PlanArenas",
+        "codegen.boundary.BufferizeKernels",
     ),
-    "schedule": (
-    ),
-    "tile": (
-    ),
+    "schedule": ("codegen.schedule.ScheduleKernels",),
+    "tile": ("codegen.tile.TileKernels",),
 }
 
 
