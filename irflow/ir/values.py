@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from xdsl.dialects import arith, func, tensor
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, ModuleOp, StringAttr
 from xdsl.dialects.linalg.ops import GenericOp
-from xdsl.ir import Block, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from irflow.dialects import flow
 from irflow.ir.types import I1, INDEX, Size, static_shape
@@ -46,6 +46,12 @@ def constant_scalar(value: SSAValue) -> int | float | None:
             number = attribute.value.data
             return int(number != 0) if value.type == I1 else number
     return None
+
+
+def constant_trips(op: Operation) -> int:
+    """How often an `scf.for` runs its body, if constants say; otherwise, and for any other op, 1."""
+    bounds = [constant_scalar(bound) for bound in op.operands[:3]] if op.name == "scf.for" else [None]
+    return 1 if None in bounds or not bounds[2] else len(range(*cast(list[int], bounds)))
 
 
 def as_size(value: SSAValue) -> Size:

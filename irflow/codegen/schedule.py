@@ -1,0 +1,81 @@
+"""Chooses each kernel's schedule: the tuned one if there is one, else the cheapest that a search finds."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from irflow.codegen.boundary import kernels_of
+from irflow.codegen.gpu import GpuModel
+from irflow.codegen.legality import schedule_of, violation
+from irflow.codegen.software import SoftwareModel
+from irflow.codegen.space import moves, plain_schedule
+from irflow.codegen.structure import Structure
+from irflow.codegen.workload import Workload
+from irflow.dialects import kernel
+from irflow.dialects.kernel import Schedule
+from irflow.ir.values import target_of
+from irflow_runtime.target import Target
+
+_SEEDS = 4
+"""How many of the starting points are followed to the end."""
+
+
+@dataclass(frozen=True)
+class ScheduleKernels(ModulePass):
+    """Gives each kernel a `kernel.schedule`. One that is already there is kept, and verified like the others.
+
+    func.func @matmul(...) attributes {kernel.schedule = #kernel.schedule<workitems = [1, 8], registers = [16, 8], ...>}
+    """
+
+    name = "schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = target_of(op)
+        for function in kernels_of(op):
+            structure = Structure.of(function)
+            if kernel.SCHEDULE not in function.attributes:
+                function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(Search(structure, target).best())
+            schedule_of(structure, target)
+
+
+class Search:
+    def __init__(self, structure: Structure, target: Target) -> None:
+        self.target, self.workload = target, Workload.of(structure)
+        self.model = (SoftwareModel if target.software else GpuModel)(self.workload, target)
+        self._costs: dict[Schedule, float] = {}
+
+    def cost(self, schedule: Schedule) -> float:
+        """The model's estimate, made worse the further a workitem would go past the target's loop limit."""
+        if schedule not in self._costs:
+            cost, limit = self.model.cost(schedule), self.target.max_loop_iterations
+            if limit is not None and (excess := self.workload.iterations(schedule) / (0.9 * limit)) > 1:
+                cost *= 1e6 * excess
+            self._costs[schedule] = cost
+        return self._costs[schedule]
+
+    def is_legal(self, schedule: Schedule) -> bool:
+        return violation(self.workload.structure, schedule, self.target) is None
+
+    def neighbours(self, schedule: Schedule) -> list[Schedule]:
+        """From the cheapest up; not all are legal."""
+        return sorted(map(self.model.adapt, moves(self.workload, schedule)), key=self.cost)
+
+    def descend(self, schedule: Schedule, steps: int = 64) -> Schedule:
+        for _ in range(steps):
+            better = next(filter(self.is_legal, self.neighbours(schedule)), schedule)
+            if self.cost(better) >= self.cost(schedule):
+                break
+            schedule = better
+        return schedule
+
+    def optima(self) -> list[Schedule]:
+        """Where the search ends from its most promising starting points, best first."""
+        count = len(self.workload.extents)
+        seeds = dict.fromkeys(filter(self.is_legal, map(self.model.adapt, self.model.seeds())))
+        starts = [self.descend(seed, 2) for seed in seeds or [plain_schedule(self.workload, [1] * count, range(count))]]
+        return sorted(dict.fromkeys(map(self.descend, sorted(starts, key=self.cost)[:_SEEDS])), key=self.cost)
+
+    def best(self) -> Schedule:
+        return self.optima()[0]

@@ -1,0 +1,144 @@
+"""A kernel boiled down to the numbers that the cost models read."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from xdsl.ir import Operation
+
+from irflow.codegen.probe import Transfer, probe
+from irflow.codegen.structure import Role, Stage, Structure, static_product
+from irflow.dialects.kernel import Schedule
+from irflow.ir.types import BF16, F16, F64, I64, is_float
+
+_WEIGHTS = {
+    **dict.fromkeys(("arith.select", "arith.maximumf", "arith.minimumf", "arith.shli", "arith.shrui"), 4),
+    **dict.fromkeys(("arith.divf", "math.sqrt", "math.rsqrt", "arith.shrsi", "arith.fptosi", "arith.fptoui"), 6),
+    **dict.fromkeys(("math.exp", "math.exp2", "math.tanh", "math.erf", "arith.divui", "arith.remui"), 22),
+    **dict.fromkeys(("arith.divsi", "arith.remsi", "arith.floordivsi"), 30),
+    **dict.fromkeys(("math.absf", "math.fma", "math.floor", "math.ceil", "math.copysign"), 1),
+    **dict.fromkeys(("complex.create", "complex.re", "complex.im", "arith.bitcast", "arith.index_cast"), 0),
+    "arith.remf": 100,
+    "scf.for": 20,
+    "scf.while": 20,
+}
+_TYPICAL_POINTS = 1 << 18
+"""A kernel with dynamic extents is scheduled as if it had about this many points."""
+
+
+def weight_of(op: Operation) -> int:
+    """Roughly, the instructions that a scalar op takes."""
+    weight, type_ = _WEIGHTS.get(op.name, 80 if op.name.startswith("math.") else 1), op.results[0].type
+    if type_ in (F16, BF16):
+        return weight + 10
+    return weight * (4 if type_ == I64 or (type_ == F64 and weight > 6) else 1)
+
+
+@dataclass(frozen=True)
+class Access:
+    """A `Transfer`, with its stride along each loop that moves it. None is an irregular stride."""
+
+    strides: tuple[tuple[int, int | None], ...]
+    bytes: int
+    stores: bool
+    aligned: frozenset[int]
+    """The loops along which four neighbouring words can be one vector."""
+
+    @staticmethod
+    def of(transfer: Transfer) -> "Access":
+        strides = tuple((loop, transfer.stride(loop)) for loop in sorted(transfer.loops))
+        count = max(16 // transfer.bytes, 1)
+        odd = [atom for atom, weight in transfer.offset.terms if weight % count]
+        aligned = frozenset(
+            loop for loop, stride in strides if stride in (1, -1) and len(odd) == 1 and transfer.offset.stride(loop)
+        )
+        return Access(strides, transfer.bytes, transfer.stores, aligned)
+
+
+@dataclass(frozen=True)
+class StageWork:
+    stage: Stage
+    extents: tuple[int, ...]
+    arithmetic: tuple[tuple[tuple[int, ...], int], ...]
+    """Instructions, by the loops along which their results change."""
+    accesses: tuple[tuple[Access, int], ...]
+    """Each kind of access, and how many of that kind there are."""
+
+    def factors(self, schedule: Schedule, number: int) -> tuple[list[int], list[int]]:
+        """For each loop: the steps that are unrolled, and the trips of the rolled loop around them."""
+        unrolled = [schedule.registers[outer] if outer >= 0 else 1 for outer in self.stage.outer]
+        trips = [1] * len(unrolled)
+        for position, (loop, unroll) in enumerate(zip(self.stage.inner, schedule.unroll[number], strict=True)):
+            team = schedule.team if position == schedule.team_loops[number] else 1
+            unrolled[loop], trips[loop] = unroll, -(-self.extents[loop] // (team * unroll))
+        return unrolled, trips
+
+    def accumulators(self, unrolled: list[int]) -> int:
+        outer = self.stage.outer
+        return sum(math.prod(unrolled[n] for n in loops if outer[n] >= 0) for loops in self.stage.varying)
+
+
+@dataclass(frozen=True)
+class Workload:
+    structure: Structure
+    extents: tuple[int, ...]
+    """Those of the outer loops, with a guess for each dynamic one."""
+    stages: tuple[StageWork, ...]
+
+    @staticmethod
+    def of(structure: Structure) -> "Workload":
+        largest = max(structure.stages, key=lambda stage: (len(stage.extents), static_product(stage.extents)))
+        unknown = sum(not isinstance(size, int) for size in largest.extents)
+        guess = max(24, int((_TYPICAL_POINTS / max(static_product(largest.extents), 1)) ** (1 / max(unknown, 1))))
+        stages: list[StageWork] = []
+        for stage in structure.stages:
+            found, arithmetic = probe(structure, stage), Counter[tuple[int, ...]]()
+            for op, loops in found.ops:
+                arithmetic[tuple(sorted(loops))] += weight_of(op)
+            if stage.factors and is_float(stage.factors[0].type):
+                arithmetic[tuple(range(len(stage.extents)))] -= 1  # The product and the sum are one instruction.
+            extents = tuple(max(size, 1) if isinstance(size, int) else guess for size in stage.extents)
+            accesses = Counter(map(Access.of, found.transfers))
+            stages.append(StageWork(stage, extents, tuple(arithmetic.items()), tuple(accesses.items())))
+        outer = tuple(max(size, 1) if isinstance(size, int) else guess for size in structure.extents)
+        return Workload(structure, outer, tuple(stages))
+
+    def workgroups(self, schedule: Schedule) -> int:
+        spans = zip(self.extents, schedule.workitems, schedule.registers, strict=True)
+        return math.prod(-(-extent // (workitems * registers)) for extent, workitems, registers in spans)
+
+    def iterations(self, schedule: Schedule) -> int:
+        """Those of one workitem's rolled loops."""
+        total = 0
+        for number, work in enumerate(self.stages):
+            _, trips = work.factors(schedule, number)
+            total += sum(math.prod(trips[: loop + 1]) for loop in work.stage.inner if trips[loop] > 1)
+        return total
+
+    def memory_order(self) -> list[int]:
+        """The outer loops, from the one that moves farthest in the results to the one that is contiguous."""
+        reach = [0.0] * len(self.extents)
+        for work in self.stages:
+            for access, _ in work.accesses if work.stage.role is not Role.REDUCE else ():
+                for loop, stride in access.strides if access.stores else ():
+                    if (outer := work.stage.outer[loop]) >= 0:
+                        reach[outer] = max(reach[outer], abs(stride) if stride else math.inf)
+        return sorted(range(len(reach)), key=lambda loop: -reach[loop])
+
+
+def repeats(loops: tuple[int, ...] | list[int], trips: list[int]) -> int:
+    """How often something that depends on `loops` is reached, once it has left the rolled loops that it can."""
+    deepest = max((loop for loop in loops if trips[loop] > 1), default=-1)
+    return math.prod(trips[: deepest + 1])
+
+
+def distinct(access: Access, unrolled: list[int]) -> tuple[int, int]:
+    """How many elements the unrolled loops reach, and how long their runs of neighbours are."""
+    count, run, step, span = 1, 1, 1, 1
+    for stride, steps in sorted((abs(s) if s else 1 << 40, unrolled[n]) for n, s in access.strides if unrolled[n] > 1):
+        if stride < 1 << 40 and stride % step == 0 and stride <= span * step:
+            span += stride // step * (steps - 1)  # Windows that overlap, as in a convolution.
+        else:
+            count, step, span = count * span, stride, steps
+        run = span if step == 1 else run
+    return count * span, run

@@ -1,0 +1,2 @@
+def fingerprint() -> str:
+    return ""
