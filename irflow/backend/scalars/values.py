@@ -51,7 +51,7 @@ class Value:
     def constant(self, number: Any) -> Self:
         raise NotImplementedError
 
-    def coerce(self, other: "Self | float") -> Self:
+    def coerce(self, other: "Value | float") -> Self:
         return cast(Self, other) if isinstance(other, Value) else self.constant(other)
 
     def __bool__(self) -> bool:
@@ -289,7 +289,7 @@ class Format:
         return 2.0 ** (1 - self.bias)
 
 
-def _real_op(opcode: Op, swap: bool = False) -> Callable[[Any, Any], Any]:
+def _real_op(opcode: Op, swap: bool = False) -> Callable[["Real", "Real | float"], "Real"]:
     def method(self: "Real", other: "Real | float") -> "Real":
         left, right = self.id, self.coerce(other).id
         return self.like(self.b.precise(opcode, self.type, *((right, left) if swap else (left, right))))
@@ -326,12 +326,12 @@ class Real(Value):
     def from_words(cls, *words: Word) -> Self:
         raise NotImplementedError
 
-    __add__: Callable[["Real", "Real | float"], "Real"] = _real_op(Op.FAdd)
-    __sub__: Callable[["Real", "Real | float"], "Real"] = _real_op(Op.FSub)
-    __mul__: Callable[["Real", "Real | float"], "Real"] = _real_op(Op.FMul)
-    __truediv__: Callable[["Real", "Real | float"], "Real"] = _real_op(Op.FDiv)
-    __rsub__: Callable[["Real", float], "Real"] = _real_op(Op.FSub, swap=True)
-    __rtruediv__: Callable[["Real", float], "Real"] = _real_op(Op.FDiv, swap=True)
+    __add__ = _real_op(Op.FAdd)
+    __sub__ = _real_op(Op.FSub)
+    __mul__ = _real_op(Op.FMul)
+    __truediv__ = _real_op(Op.FDiv)
+    __rsub__ = _real_op(Op.FSub, swap=True)
+    __rtruediv__ = _real_op(Op.FDiv, swap=True)
     __radd__, __rmul__ = __add__, __mul__
     __lt__, __le__ = _real_test(Op.FOrdLessThan), _real_test(Op.FOrdLessThanEqual)
     __gt__, __ge__ = _real_test(Op.FOrdGreaterThan), _real_test(Op.FOrdGreaterThanEqual)
