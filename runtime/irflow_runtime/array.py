@@ -1,7 +1,7 @@
 """Arrays that stay on the device."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,6 +10,9 @@ from irflow_runtime.dtypes import type_text
 from irflow_runtime.engine import Engine
 from irflow_runtime.errors import ArgumentError
 from irflow_runtime.memory import Allocation
+
+if TYPE_CHECKING:
+    from irflow_runtime.device import Device
 
 
 class DeviceArray:
@@ -23,6 +26,12 @@ class DeviceArray:
         self._engine, self._address, self._shape, self._dtype = engine, address, shape, dtype
         self._memory: Allocation | None = memory
         """None once the array has been donated."""
+
+    @property
+    def device(self) -> "Device":
+        from irflow_runtime.device import Device
+
+        return Device._of(self._engine)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from irflow_runtime.drivers.backend import Backend
 from irflow_runtime.drivers.description import PORTABILITY_SUBSET, Description, choose_device
 from irflow_runtime.drivers.loader import instance
 from irflow_runtime.dtypes import dtype_of
-from irflow_runtime.engine import Engine
+from irflow_runtime.engine import USE_SPAWN, Engine, open_before_fork
 from irflow_runtime.errors import ArgumentError, DeviceError
 from irflow_runtime.module import Module
 from irflow_runtime.program import Program
@@ -73,8 +73,22 @@ class Device:
         if runtime is not None and runtime not in RUNTIMES:
             raise DeviceError(f"there is no runtime {runtime!r}: choose {' or '.join(RUNTIMES)}")
         description = choose_device(instance().devices, name)
-        self._runtime = runtime or _runtimes(description)[0]
-        self._engine = Engine(_open_backend(self._runtime, description))
+        if description.name.startswith("SwiftShader") and description.name in open_before_fork:
+            raise DeviceError(f"SwiftShader hangs in a process forked from one that has it open: {USE_SPAWN}")
+        self._engine = Engine(_open_backend(runtime or _runtimes(description)[0], description))
+
+    @classmethod
+    def _of(cls, engine: Engine) -> Self:
+        device = cls.__new__(cls)
+        device._engine = engine
+        return device
+
+    def __eq__(self, other: object) -> bool:
+        """Whether arrays and programs of one can be used with the other. Each `Device(...)` opens a new one."""
+        return isinstance(other, Device) and other._engine is self._engine
+
+    def __hash__(self) -> int:
+        return hash(self._engine)
 
     @property
     def name(self) -> str:
@@ -82,7 +96,7 @@ class Device:
 
     @property
     def runtime(self) -> str:
-        return self._runtime
+        return self._engine.backend.name
 
     @property
     def target(self) -> Target:
@@ -95,10 +109,10 @@ class Device:
             raise ArgumentError(f"expected a Module, from irflow.compile or irflow.load, got {type(module).__name__}")
         if missing := shortfalls(module, self.target):
             advice = "Compile it with target=device.target"
-            if self._runtime == "kompute" and any(kernel.features for kernel in module.kernels):
+            if self.runtime == "kompute" and any(kernel.features for kernel in module.kernels):
                 advice += ", or use the `vulkan` runtime: Kompute enables no optional feature"
             raise DeviceError(
-                f"the module, compiled for {module.target.name}, cannot run on {self.name} through {self._runtime}. "
+                f"the module, compiled for {module.target.name}, cannot run on {self.name} through {self.runtime}. "
                 f"It needs {'; '.join(missing)}. {advice}"
             )
         return Program(self._engine, module)
@@ -128,4 +142,4 @@ class Device:
         raise ArgumentError("a Device cannot be pickled: open one in each process")
 
     def __repr__(self) -> str:
-        return f"Device({self.name!r}, runtime={self._runtime!r})"
+        return f"Device({self.name!r}, runtime={self.runtime!r})"

@@ -1,6 +1,7 @@
 """An open device: its memory, its queue of commands, and the lock that guards both."""
 
 import atexit
+import ctypes
 import os
 import threading
 import weakref
@@ -25,6 +26,10 @@ MAX_SUBMISSION_WORK = {True: 2e9, False: 3e10}
 """For software drivers and for GPUs: a fraction of a second, well under a watchdog's two."""
 WORK_PER_BYTE = 8
 """Work is counted in flops, and moving a byte takes about as long as this many."""
+
+USE_SPAWN = 'start processes with multiprocessing.get_context("spawn")'
+open_before_fork: set[str] = set()
+"""In a forked child, the names of the devices that its parent had open."""
 
 _open: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
@@ -186,14 +191,12 @@ class Engine:
         """In a forked child the driver's threads are gone, so even destroying the device would hang."""
         self._lock = threading.RLock()
         self._closed = True
-        self._refusal = "a device cannot be used after fork(): start processes with the `spawn` method"
-        _abandoned.append(self.backend)
+        self._refusal = f"a device that was opened before fork() cannot be used after it: {USE_SPAWN}"
+        open_before_fork.add(self.target.name)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.backend))  # Not even at exit may its destructors run.
 
     def __del__(self) -> None:
         self.close()
-
-
-_abandoned: list[Backend] = []
 
 
 def _close_all() -> None:

@@ -15,6 +15,10 @@ from irflow_runtime.executor import UNSET, Buffer, Executor, Timing, padded
 from irflow_runtime.memory import Allocation, in_blocks
 from irflow_runtime.module import Module
 from irflow_runtime.steps import Size
+from irflow_runtime.target import MIB
+
+SPARE_ARGUMENT_BYTES = 32 * MIB
+"""Room for the next call's arguments, which may be put before this call's are dropped."""
 
 
 class _Loaded:
@@ -59,7 +63,8 @@ class _Loaded:
         if not self._called:
             # Under Kompute, memory that is added after the first dispatch costs further pipelines.
             uploads = sum(in_blocks(a.nbytes) for a in arguments if not isinstance(a, DeviceArray))
-            self._engine.heap.reserve(uploads + self._working_bytes)
+            spare = min(sum(in_blocks(a.nbytes) for a in arguments), SPARE_ARGUMENT_BYTES)
+            self._engine.heap.reserve(uploads + spare + self._working_bytes)
             self._called = True
         borrowed = self._bind(arguments, buffers)
         self._steps(scalars, buffers)

@@ -6,6 +6,7 @@ The caller serialises all calls, and all work is complete when a call returns.
 
 import mmap
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,6 +47,7 @@ COPY = Shader(
 
 
 class Backend(ABC):
+    name: str
     target: Target
     first_slab_bytes: int
 
@@ -94,10 +96,23 @@ def require_host_memory(size: int) -> None:
         mmap.mmap(-1, size).close()
     except (OSError, MemoryError) as error:
         raise OutOfMemoryError(f"out of memory: the system refuses {size:,} more bytes") from error
+    available = min(_available_in_system(), _available_in_container())
+    if size > available:
+        raise OutOfMemoryError(f"out of memory: {size:,} more bytes are needed and {available:,} are available")
+
+
+def _numbers(path: str, pattern: str) -> list[int]:
     try:
-        amounts = re.findall(r"(?:MemAvailable|SwapFree):\s+(\d+)", Path("/proc/meminfo").read_text())
+        return [int(number) for number in re.findall(pattern, Path(path).read_text(), re.MULTILINE)]
     except OSError:
-        return
-    available = 1024 * sum(map(int, amounts))
-    if amounts and size > available:
-        raise OutOfMemoryError(f"out of memory: {size:,} bytes are needed and {available:,} are available")
+        return []
+
+
+def _available_in_system() -> int:
+    kibibytes = _numbers("/proc/meminfo", r"^(?:MemAvailable|SwapFree):\s+(\d+)")
+    return 1024 * sum(kibibytes) if len(kibibytes) == 2 else sys.maxsize
+
+
+def _available_in_container() -> int:
+    limit = _numbers("/sys/fs/cgroup/memory.max", r"^(\d+)")
+    return limit[0] - sum(_numbers("/sys/fs/cgroup/memory.stat", r"^anon (\d+)")) if limit else sys.maxsize

@@ -38,6 +38,8 @@ class _Recording:
 
 
 class Direct(Backend):
+    name = "vulkan"
+
     def __init__(self, instance: Instance, description: Description) -> None:
         features = enabled_features(description)
         self.target = target_of(description, features)

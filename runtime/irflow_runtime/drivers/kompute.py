@@ -31,10 +31,10 @@ from irflow_runtime.drivers.backend import (
 )
 from irflow_runtime.drivers.description import (
     BLOCK,
+    PORTABILITY_SUBSET,
     Description,
     Memory,
     choose_queue_family,
-    enabled_extensions,
     is_unified,
     target_of,
 )
@@ -88,6 +88,8 @@ def covering_count(count: int, built: list[int]) -> int:
 
 
 class Kompute(Backend):
+    name = "kompute"
+
     def __init__(self, instance: Instance, device: Description) -> None:
         self._kp = _import_kp()
         self._instance, self._device = instance, device
@@ -104,8 +106,7 @@ class Kompute(Backend):
         self._recorded: OrderedDict[Command, Callable[[], object]] = OrderedDict()
         self._probe: LogicalDevice | None = None
         self._beats = 0
-        extensions = enabled_extensions(device, frozenset())
-        if extensions:
+        if PORTABILITY_SUBSET in device.extensions:
             raise DeviceError(f"Kompute cannot open a portability driver like {device.name}: use the `vulkan` runtime")
         with _reporting(f"opening {device.name}"), driver_environment():
             self._manager = self._kp.Manager(device.index, [choose_queue_family(device)], [])
@@ -117,18 +118,18 @@ class Kompute(Backend):
 
     def _require_memory(self, size: int, mapped: bool) -> None:
         if self._device.software:
-            require_host_memory(2 * size if mapped else size)
+            require_host_memory(size)
             return
         self._probe = self._probe or LogicalDevice(self._instance, self._device, frozenset())
         self._probe.try_allocation(size, _MAPPABLE if mapped else Memory.DEVICE_LOCAL)
 
     def create_slab(self, number: int, size: int, staging: bool = False) -> Bytes | None:
         mapped = staging or self._mapped
-        self._require_memory(size, mapped)
         try:
             contents = np.zeros(size // 4, np.uint32)
         except MemoryError as error:
             raise OutOfMemoryError(f"out of memory: the system refuses {size:,} more bytes") from error
+        self._require_memory(size, mapped)
         with _reporting("allocating memory"):
             tensor = self._manager.tensor_t(contents, self._kp.host if mapped else self._kp.storage)
         self._tensors[number] = tensor

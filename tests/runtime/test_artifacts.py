@@ -1,0 +1,236 @@
+import copy
+import dataclasses
+import errno
+import json
+import os
+import pickle
+import random
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from irflow_runtime import ArtifactError, Device, Error, Module, load
+from irflow_runtime.artifact import container
+from irflow_runtime.steps import Allocate, Check, Copy, If, Read, Region
+from irflow_spirv import validate
+from tests.runtime import modules as m
+from tests.runtime.devices import run_python
+
+X, W = m.numbers(100), m.numbers(100, 1)
+EXPECTED = 3 * W + 2 * X + 1
+
+
+def every_step():
+    """x -> x + 3 if x[0] is not 0, through every kind of step."""
+    loop = m.counting_loop(3)
+    more = (
+        Read(10, Region(0), m.ZERO, 32),
+        Check(m.N, "empty: {0}", (m.N,)),
+        Allocate(3, m.BYTES),
+        If(10, (Copy(Region(1), Region(3), m.BYTES),), (Copy(Region(4), Region(3), m.ONE),)),
+    )
+    changes = {"steps": loop.program.steps + more, "results": (m.vector(3),), "constants": (m.pool(4, W),)}
+    return dataclasses.replace(loop, program=dataclasses.replace(loop.program, **changes))
+
+
+def test_round_trips_are_exact_and_run(tmp_path):
+    module, path = m.layers(W), tmp_path / "größe.irfb"
+    module.save(path)
+    assert path.read_bytes() == module.to_bytes() == m.layers(W.copy()).to_bytes()
+    for again in (load(path), load(str(path)), Module.from_bytes(bytearray(module.to_bytes())), copy.deepcopy(module)):
+        assert (again.kernels, again.target, again.program.steps) == (
+            module.kernels,
+            module.target,
+            module.program.steps,
+        )
+        assert pickle.loads(pickle.dumps(again)).to_bytes() == module.to_bytes()
+        assert_array_equal(Device().load(again)(X)[0], EXPECTED)
+
+
+def test_a_saved_file_of_version_1_still_runs(device):
+    program = device.load(load(Path(__file__).with_name("version1.irfb")))
+    assert_array_equal(program(np.int32([1, 20]))[0], [4, 23])
+
+
+def test_a_module_runs_without_the_compiler(tmp_path):
+    m.adder().save(tmp_path / "a.irfb")
+    code = f"""
+import sys, numpy, irflow_runtime
+x = numpy.int32([1, 2])
+print(numpy.asarray(irflow_runtime.Device().load(irflow_runtime.load({str(tmp_path / "a.irfb")!r}))(x, x)[0]))
+assert not {{"xdsl", "irflow", "irflow_spirv"}} & set(sys.modules)
+"""
+    assert run_python(code) == "[2 4]\n"
+
+
+def test_weights_are_not_copied_by_save_or_load(tmp_path):
+    weights = m.numbers(4 << 20)
+    module = m.layers(weights)
+    tracemalloc.start()
+    try:
+        module.save(tmp_path / "a.irfb")
+        again = load(tmp_path / "a.irfb")
+        again.save(tmp_path / "a.irfb")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < weights.nbytes / 8
+    assert_array_equal(Device().load(again)(weights)[0], 5 * weights + 1)
+
+
+@pytest.mark.parametrize("length", [1, 1 << 19])
+def test_a_mapped_file_that_is_overwritten_in_place(tmp_path, length):
+    path = tmp_path / "a.irfb"
+    m.layers(m.numbers(1 << 19)).save(path)
+    module = load(path)
+    path.write_bytes(m.layers(m.numbers(length, 5)).to_bytes())
+    with pytest.raises(ArtifactError, match="overwritten after it was loaded"):
+        Device().load(module)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: b"func.func @main", "not an irflow module"),
+        (lambda data: data[:20], "truncated"),
+        (lambda data: data[:-1], "truncated: it has"),
+        (lambda data: data + b"\0", "damaged"),
+        (lambda data: data[:-1] + b"?", "checksum"),
+        (lambda data: data[:4] + b"\2" + data[5:], "newer format version 2"),
+    ],
+)
+def test_damage_is_named(tmp_path, damage, message):
+    (tmp_path / "a.irfb").write_bytes(damage(m.layers(W).to_bytes()))
+    with pytest.raises(ArtifactError, match=f"a.irfb.* {message}|a.irfb {message}"):
+        load(tmp_path / "a.irfb")
+
+
+def test_wrong_paths(tmp_path):
+    for path in (tmp_path / "absent" / "a.irfb", tmp_path, "", "a\0b", None, 3):
+        for use in (load, m.adder().save):
+            with pytest.raises(ArtifactError):
+                use(path)
+
+
+def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    m.adder().save(tmp_path / "a.irfb")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(ArtifactError, match=r"cannot write .*a.irfb: No space left"):
+        m.layers(W).save(tmp_path / "a.irfb")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [m.adder().to_bytes()]
+
+
+def test_every_changed_bit_is_noticed():
+    data, rng = m.layers(W).to_bytes(), random.Random(0)
+    for bit in [*range(8 * container.HEADER.size), *rng.sample(range(8 * len(data)), 500)]:
+        changed = bytearray(data)
+        changed[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(ArtifactError):
+            Module.from_bytes(changed)
+
+
+def split(module):
+    data = module.to_bytes()
+    end = container.HEADER.size + container.HEADER.unpack_from(data)[2]
+    return data[container.HEADER.size : end], data[end:]
+
+
+def sealed(manifest, data):
+    return b"".join(container.seal(manifest, [data]))
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+def test_mutated_manifests_with_a_right_checksum_give_only_errors():
+    rng, device, outcomes = random.Random(0), Device(runtime="vulkan"), set()
+    values = [None, True, -1, 0, 1, 3, 16, 2**31, 2**64, 10**50, 1.5, "", "addi", "while", [], [0], [[0, 0]], {}]
+    for text, data in [split(m.layers(W)), split(every_step())] * 800:
+        manifest = json.loads(text)
+        (holder, key), (other, other_key) = rng.sample(list(places(manifest)), 2)
+        if rng.random() < 0.15:
+            del holder[key]
+        else:
+            holder[key] = copy.deepcopy(rng.choice([*values, *[other[other_key]] * 4]))
+        try:
+            module = Module.from_bytes(sealed(json.dumps(manifest).encode(), data))
+            repr(module), module.dispatch_count, module.to_bytes()
+            # A shader and its launch data are trusted like any other code, so those are not run when changed.
+            if module.kernels == (m.sum_kernel(),) and module.program.setup == m.layers(W).program.setup:
+                device.load(module)
+            outcomes.add("loaded")
+        except Error:
+            outcomes.add("refused")
+    assert outcomes == {"loaded", "refused"}
+
+
+@pytest.mark.parametrize("manifest", [b"", b"\xff\xfe\0", b"[" * 100_000, b"9" * 5000, b'{"target": NaN}'])
+def test_manifests_that_are_not_json(manifest):
+    with pytest.raises(ArtifactError, match="damaged"):
+        Module.from_bytes(sealed(manifest, b""))
+
+
+def test_deep_nesting_is_refused():
+    step = Check(m.ONE, "")
+    for _ in range(101):
+        step = If(m.ONE, (step,), ())
+    with pytest.raises(ArtifactError, match="nested more than 100 deep"):
+        Module.from_bytes(m.module([], [], [step]).to_bytes())
+
+
+def test_exported_files_run_in_plain_kompute(tmp_path):
+    m.layers(W).export_spirv(tmp_path / "out")
+    np.save(tmp_path / "x.npy", X)
+    code = f"""
+import json, pathlib, kp, numpy as np
+folder = pathlib.Path({str(tmp_path)!r}, "out")
+manifest = json.loads((folder / "manifest.json").read_text())
+plan, manager = manifest["plan"], kp.Manager()
+tensors = [manager.tensor_t(np.zeros(size // 4, np.uint32), kp.host) for size in plan["buffer_sizes"]]
+
+def memory(place):
+    return tensors[place["buffer"]].data().view(np.uint8)[place["offset"] :][: place["size"]]
+
+def run(commands):
+    for command in commands:
+        spirv = (folder / manifest["kernels"][command["kernel"]]["file"]).read_bytes()
+        bound, push = [tensors[n] for n in command["bindings"]], np.array(command["push"], np.uint32)
+        algorithm = manager.algorithm(bound, spirv, command["grid"], np.zeros(0, np.uint32), push)
+        manager.sequence().record(kp.OpAlgoDispatch(algorithm, push)).eval()
+
+constants = np.fromfile(folder / manifest["constants_file"], np.uint8)
+for place in plan["constants"]:
+    memory(place)[:] = constants[place["file_offset"] :][: place["size"]]
+run(plan["setup"])
+for _ in range(2):
+    memory(plan["arguments"][0])[:] = np.load(folder.parent / "x.npy").view(np.uint8)
+    run(plan["commands"])
+np.save(folder.parent / "y.npy", memory(plan["results"][0]).view(plan["results"][0]["dtype"]))
+"""
+    run_python(code)
+    assert_array_equal(np.load(tmp_path / "y.npy"), EXPECTED)
+    validate((tmp_path / "out" / "0_sum.spv").read_bytes())
+    plan = json.loads((tmp_path / "out" / "manifest.json").read_text())["plan"]
+    assert [command["barrier"] for command in plan["commands"]] == [False, False, True]
+
+
+def test_only_a_call_that_does_not_depend_on_its_arguments_has_a_plan(tmp_path):
+    def manifest(module):
+        module.export_spirv(tmp_path)
+        return json.loads((tmp_path / "manifest.json").read_text())
+
+    assert [command["push"][-1] for command in manifest(m.counting_loop(4, 8))["plan"]["commands"]] == [0, 1, 2, 3]
+    for module in (m.adder(), m.module([m.vector(0, 8)], [], [Read(9, Region(0), m.ZERO, 32)], 8)):
+        exported = manifest(module)
+        assert exported["plan"] is None and exported["program"]["steps"][-1]["step"] in ("dispatch", "read")
