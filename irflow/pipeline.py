@@ -35,7 +35,11 @@ STAGES: dict[str, tuple[str, ...]] = {
         "ir.cleanup.CleanUp",
     ),
     "dispatch": (
+        "fusion.views.FormViews",
+        "fusion.wide.SplitWideGenerics",
         "fusion.dispatches.FormDispatches",
+        "fusion.dispatches.ShareKernels",
+        "fusion.collapse.CollapseLoops",
         "fusion.dispatches.ShareKernels",
     ),
     "bufferize": (

@@ -15,7 +15,7 @@ from irflow.fusion.costs import Work, is_contraction, points, work_of
 from irflow.fusion.shapes import covers, matching_runs
 from irflow.ir.index import Index, delinearize, linearize
 from irflow.ir.nest import Nest, loop_variables
-from irflow.ir.rewriting import before_reshapes, captured, is_uniform
+from irflow.ir.rewriting import before_reshapes, body_owner, captured, is_uniform
 from irflow.ir.types import Size, dynamic_sizes, is_tensor, static_shape
 from irflow.ir.values import constant_scalar, shape_of
 
@@ -98,12 +98,7 @@ class Graph:
                     read.producer.in_memory.add(storage_of(read.source))
         self.nodes = list(self._nodes.values())
         for node in self.nodes:
-            node.in_memory.update(r for r in node.op.results if not all(map(self._is_inside, _users(r))))
-
-    def _is_inside(self, op: Operation | None) -> bool:
-        while op is not None and op not in self._nodes:
-            op = op.parent_op()
-        return op is not None
+            node.in_memory.update(r for r in node.op.results if any(user not in self._nodes for user in users_of(r)))
 
     def _generic(self, op: GenericOp, is_constant: bool) -> Node:
         nest = Nest.read(op)
@@ -183,9 +178,10 @@ class Graph:
         return sum((indices[number] for number in set(among)), Index.variable(next(self._unknowns)))
 
 
-def _users(value: SSAValue) -> Iterator[Operation]:
+def users_of(value: SSAValue) -> Iterator[Operation]:
+    """The ops that use the tensor or its reshapes and views. A use inside a body counts for the body's op."""
     for use in value.uses:
         if isinstance(use.operation, flow.ReshapeOp | flow.ViewOp):
-            yield from _users(use.operation.result)
+            yield from users_of(use.operation.result)
         else:
-            yield use.operation
+            yield body_owner(use.operation) or use.operation

@@ -14,11 +14,13 @@ from irflow_runtime.target import Target
 _MAX_OPERANDS = 24
 """Leaves push constants for sizes."""
 _MAX_MEMBERS = 48
-_MAX_REDUCTIONS = 8
+_MAX_REDUCTIONS = 6
 _MAX_EXTRA_OPS = 1024
 """Ops that a kernel's code may hold beyond one copy of each body."""
-_SMALL_CONTRACTION, _SMALL_REDUCTION = 1 << 15, 1 << 17
-"""Points of a loop nest below which launching it costs more than running it badly."""
+_TILING_GAIN = 4
+"""How much faster a contraction runs when it has all its parallel loops to tile."""
+_MAX_SERIAL = 1 << 13
+"""Points of reductions that one tile may run through, when some of their parallel loops are inner ones."""
 _MAX_SCRATCH = 1024
 _MAX_PASS_COST = 128
 """What the passes over a row may repeat for each element, as softmax repeats its exponential."""
@@ -76,12 +78,14 @@ def is_hoisted(node: Node, total: Footprint) -> bool:
 
 
 def is_large_contraction(node: Node) -> bool:
-    return node.is_contraction and not _is_small(node)
+    return node.is_contraction and not _are_small([node], node.points)
 
 
-def _is_small(node: Node) -> bool:
-    limit = _SMALL_CONTRACTION if node.is_contraction else _SMALL_REDUCTION
-    return node.points <= limit and not dynamic_sizes(node.extents)
+def _are_small(reductions: Sequence[Node], sharers: int) -> bool:
+    """Whether launching the reductions would cost more than running them badly, on `sharers` workitems or teams."""
+    total = sum(node.points * (_TILING_GAIN if node.is_contraction else 1) for node in reductions)
+    is_static = not any(dynamic_sizes(node.extents) for node in reductions)
+    return is_static and total <= DISPATCH and sum(node.points for node in reductions) <= _MAX_SERIAL * sharers
 
 
 def objection(
@@ -132,7 +136,7 @@ def _parallelism(layout: Layout) -> Boundary | None:
         return None if alone else Boundary.CONTRACTION
     in_scratch = [anchor for anchor in reductions if layout.inner_extents(anchor)]
     scratch = sum(points(layout.inner_extents(anchor)) * len(anchor.op.results) for anchor in in_scratch)
-    if in_scratch and (scratch > _MAX_SCRATCH or not all(map(_is_small, reductions))):
+    if in_scratch and (scratch > _MAX_SCRATCH or not _are_small(reductions, points(layout.extents))):
         return Boundary.PARALLELISM
     # A stored generic may have inner loops about as long as those that a reduction already has.
     longest = max((anchor.points // max(points(layout.extents), 1) for anchor in reductions), default=0)

@@ -20,6 +20,7 @@ from irflow.ir.index import Index, Kind, linearize
 from irflow.ir.nest import Access, Nest, loop_variables
 from irflow.ir.rewriting import (
     before_reshapes,
+    body_owner,
     captured,
     generics,
     loop_index,
@@ -53,13 +54,11 @@ class DropUnitDimensions(ModulePass):
             elif isinstance(inner, flow.ScatterOp) and 1 in static_shape(inner.updates):
                 builder = Builder.at(inner)
                 inner.operands = [inner.destination, *(_squeeze(builder, value) for value in inner.operands[1:])]
-            elif isinstance(inner, tensor.ExtractOp) and 1 in (shape := static_shape(inner.tensor)):
-                generic = inner.parent_op()
-                while generic is not None and not isinstance(generic, GenericOp):
-                    generic = generic.parent_op()
-                if generic is not None:
-                    kept = [index for index, size in zip(inner.indices, shape, strict=True) if size != 1]
-                    inner.operands = [_squeeze(Builder.at(generic), inner.tensor), *kept]
+            elif (
+                isinstance(inner, tensor.ExtractOp) and 1 in static_shape(inner.tensor) and (owner := body_owner(inner))
+            ):
+                kept = [i for i, size in zip(inner.indices, static_shape(inner.tensor), strict=True) if size != 1]
+                inner.operands = [_squeeze(Builder.at(owner), inner.tensor), *kept]
         clean_up(op)
 
 

@@ -41,6 +41,14 @@ def generics(op: Operation) -> Iterator[GenericOp]:
                     yield from generics(inner)
 
 
+def body_owner(op: Operation) -> Operation | None:
+    """The generic or scatter in whose body `op` is."""
+    parent = op.parent_op()
+    while parent is not None and not isinstance(parent, GenericOp | flow.ScatterOp):
+        parent = parent.parent_op()
+    return parent
+
+
 def captured(op: Operation) -> list[SSAValue]:
     """The values that the op's regions use from outside."""
     inside: set[SSAValue] = set()

@@ -5,7 +5,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects import arith, func, tensor
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, IntegerType, ModuleOp, StringAttr
 from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
@@ -21,6 +21,12 @@ def target_of(module: ModuleOp) -> Target:
 
 def main_function(module: ModuleOp) -> func.FuncOp:
     return next(op for op in module.ops if isinstance(op, func.FuncOp) and op.sym_name.data == "main")
+
+
+def outer_loops(op: Operation) -> tuple[int, ...]:
+    """For each loop of an op in a kernel, its outer loop or -1. Empty if the op is only evaluated on demand."""
+    attribute = op.attributes.get(flow.OUTER_LOOPS)
+    return () if attribute is None else tuple(cast(DenseArrayBase[IntegerType], attribute).get_values())
 
 
 def constant_array(value: SSAValue) -> NDArray[Any] | None:

@@ -10,7 +10,7 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects import func, scf, tensor
-from xdsl.dialects.builtin import DenseArrayBase, IntegerType, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.linalg.ops import GenericOp, IndexOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
@@ -21,7 +21,7 @@ from irflow.ir.index import Index, delinearize, linearize
 from irflow.ir.nest import Nest, loop_variables
 from irflow.ir.rewriting import before_reshapes, captured, is_uniform
 from irflow.ir.types import I64, Size, byte_size, dynamic_sizes, element_type, is_integer, is_tensor, static_shape
-from irflow.ir.values import main_function, shape_of
+from irflow.ir.values import main_function, outer_loops, shape_of
 
 _TENSOR_OPS = (GenericOp, flow.ScatterOp, flow.ReshapeOp, flow.ConstantOp, tensor.EmptyOp)
 _HOST_OPS = (flow.ViewOp, flow.DispatchOp, flow.CheckOp, tensor.DimOp, tensor.ExtractOp, func.ReturnOp)
@@ -179,8 +179,8 @@ class _Kernel:
         extents: dict[int, Size] = {}
         for op in anchors:
             _require(op, isinstance(op, GenericOp | flow.ScatterOp), "only generics and scatters are returned")
-            _require(op, len(_outer(op)) == len(_extents(op)), f"it needs a `{flow.OUTER_LOOPS}` for each loop")
-            for outer, extent in zip(_outer(op), _extents(op), strict=True):
+            _require(op, len(outer_loops(op)) == len(_extents(op)), f"it needs a `{flow.OUTER_LOOPS}` for each loop")
+            for outer, extent in zip(outer_loops(op), _extents(op), strict=True):
                 known = extents.setdefault(outer, extent) if outer >= 0 else extent
                 _require(op, known == extent or len(dynamic_sizes((known, extent))) == 2, "outer extents differ")
         _require(self.function, set(extents) == set(range(len(extents))), "its outer loops are not numbered from 0")
@@ -203,7 +203,7 @@ class _Kernel:
             _require(op, not isinstance(op, flow.ConstantOp) or is_uniform(op.result), "it is not a splat")
 
     def _verify_anchor(self, op: Operation, extents: dict[int, Size]) -> None:
-        outer = _outer(op)
+        outer = outer_loops(op)
         shared = [loop for loop in outer if loop >= 0]
         _require(op, len(set(shared)) == len(shared), "two of its loops are the same outer loop")
         missing = [extent for loop, extent in extents.items() if loop not in shared]
@@ -219,18 +219,13 @@ class _Kernel:
         for reduction, position in _reduction_reads(op):
             axes = Nest.read(reduction).outputs[0].position
             for axis, index in zip(axes, position, strict=True):
-                loop = _outer(reduction)[cast(int, axis.bare)]
+                loop = outer_loops(reduction)[cast(int, axis.bare)]
                 own = index.bare is not None and index.bare >= 0 and outer[index.bare] == loop
                 _require(op, loop < 0 or own, "it reads a reduction at another workitem's position")
 
 
 def _is_reduction(op: Operation) -> bool:
     return isinstance(op, GenericOp) and any(Nest.read(op).reduces)
-
-
-def _outer(op: Operation) -> Sequence[int]:
-    attribute = op.attributes.get(flow.OUTER_LOOPS)
-    return cast(DenseArrayBase[IntegerType], attribute).get_values() if attribute is not None else ()
 
 
 def _extents(op: Operation) -> Sequence[Size]:
