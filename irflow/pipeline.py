@@ -15,6 +15,7 @@ STAGES: dict[str, tuple[str, ...]] = {
         "frontend.importing.inline.InlineCalls",
         "frontend.importing.tuples.FlattenTuples",
         "frontend.importing.regions.InlineRegions",
+        "frontend.importing.layouts.ExpandBitcasts",
         "frontend.importing.verify.VerifyProgram",
         "frontend.importing.entry.RecordSignature",
     ),

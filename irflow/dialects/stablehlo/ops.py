@@ -73,6 +73,7 @@ SYNTAX: dict[str, Syntax] = {
     **{f"chlo.{name}": common() for name in (*CHLO_FUNCTIONS, "constant_like", "ragged_dot")},
     **{f"chlo.broadcast_{name}": common() for name in CHLO_BROADCASTING},
     "chlo.top_k": syntax.top_k,
+    "mhlo.bitcast": common(),
     "mhlo.fusion": common(),
     "sdy.manual_computation": syntax.manual_computation,
     **dict.fromkeys(("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier"), syntax.annotation),

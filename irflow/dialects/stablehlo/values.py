@@ -42,6 +42,8 @@ def parse_attribute(parser: AttributeParser, name: str) -> Attribute | None:
     if kind not in ("", "result_accuracy_mode"):
         return None
     with parser.in_angle_brackets():
+        if (quoted := parser.parse_optional_str_literal()) is not None:
+            return StringAttr(quoted.rpartition(" ")[2])
         if not kind:
             parser.parse_identifier()
         if not kind and parser.accept("<"):
@@ -60,10 +62,8 @@ def parse_value(parser: AttributeParser) -> Attribute:
         return _parse_record(parser)
     if token.kind is Kind.BARE_IDENT and token.text not in ("true", "false", "dense", "array"):
         return StringAttr(parser.advance().text)
-    if token.kind is Kind.INTEGER_LIT:
+    if token.kind is Kind.INTEGER_LIT or token.text == "-":
         # Not as an attribute, which would take the op's type for the number's.
-        return IntegerAttr(parser.parse_integer(), i64)
-    if token.text == "-":
         return IntegerAttr(parser.parse_integer(), i64)
     return parser.parse_attribute()
 

@@ -1,52 +1,47 @@
-"""Turns the forms that only jaxlib can read into MLIR text."""
+"""Turns the forms that only native libraries can read into MLIR text.
 
-import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+They crash on damaged input, so `convert_main.py` calls them in a process of its own.
+"""
 
-from irflow_runtime.errors import CompileError, Error
+import os
+import re
+import subprocess
+import sys
+from enum import Enum
+from pathlib import Path
 
-_INSTALL = "pip install 'irflow[jax]'"
+from irflow_runtime.errors import CompileError
 
-
-def from_bytecode(data: bytes, name: str) -> str:
-    """MLIR bytecode, of which a StableHLO portable artifact is one kind."""
-    with _reading(name, "MLIR bytecode"):
-        ir = importlib.import_module("jaxlib.mlir.ir")
-        context = _context()
-        if b"StableHLO_v" in data[:32]:
-            module = importlib.import_module("jaxlib.mlir.dialects.stablehlo").deserialize_portable_artifact(
-                context, data
-            )
-        else:
-            module = ir.Module.parse(data, context)
-        return module.operation.get_asm(enable_debug_info=False)
+_REFUSED, _MISSING_PACKAGE = 3, 4
+_ELIDED_HLO = re.compile(rb"constant\(\s*\{?\s*\.\.\.")
 
 
-def from_jax_export(data: bytes, name: str) -> str:
-    """What `jax.export.Exported.serialize` gives."""
-    with _reading(name, "a jax.export serialisation"):
-        importlib.import_module("flatbuffers")
-        exported = importlib.import_module("jax.export").deserialize(bytearray(data))
-        return from_bytecode(exported.mlir_module_serialized, name)
+class Form(Enum):
+    BYTECODE = "MLIR bytecode"
+    ARTIFACT = "a StableHLO portable artifact"
+    EXPORT = "a jax.export serialisation"
+    HLO = "XLA's HLO text"
+    ONNX = "an ONNX model"
 
 
-def from_hlo_text(data: bytes, name: str) -> str:
-    raise NotImplementedError
-
-
-def _context() -> Any:
-    return importlib.import_module("jax._src.interpreters.mlir").make_ir_context()
-
-
-@contextmanager
-def _reading(name: str, form: str) -> Iterator[None]:
+def to_text(form: Form, data: bytes, name: str) -> bytes:
+    if form is Form.HLO and (elided := _ELIDED_HLO.search(data)):
+        # XLA would fill the constant with made-up numbers.
+        line = data.count(b"\n", 0, elided.start()) + 1
+        raise CompileError(
+            f"{name}:{line}: this constant was elided when the program was printed: "
+            "export it again with its large constants included"
+        )
+    command = [sys.executable, "-P", str(Path(__file__).with_name("convert_main.py")), form.name.lower()]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     try:
-        yield
-    except ImportError as error:
-        raise CompileError(f"{name}: this is {form}, and reading it needs {error.name}: {_INSTALL}") from None
-    except (Error, MemoryError):
-        raise
-    except Exception as error:
-        raise CompileError(f"{name}: this looks like {form}, but cannot be read: {str(error).strip()[:600]}") from None
+        done = subprocess.run(command, input=data, capture_output=True, env=environment, check=False)
+    except OSError as error:
+        raise CompileError(f"{name}: cannot start the reader of {form.value}: {error}") from None
+    if done.returncode == 0:
+        return done.stdout
+    said = done.stdout.decode(errors="replace").strip()[:800]
+    if done.returncode == _MISSING_PACKAGE:
+        raise CompileError(f"{name}: this is {form.value}, and reading it needs {said}: pip install 'irflow[jax]'")
+    cause = said if done.returncode == _REFUSED else "it is damaged, and its reader crashed"
+    raise CompileError(f"{name}: this looks like {form.value}, but cannot be read: {cause}")

@@ -10,17 +10,18 @@ from xdsl.passes import ModulePass
 from irflow.diagnostics import error_at
 from irflow.dialects import flow
 from irflow.dialects.stablehlo.attributes import plain
-from irflow.frontend.importing.functions import MAIN, callee, check_function, functions, listed, rename_callee
+from irflow.frontend.importing.functions import MAIN, check_function, functions, listed, public_names
 
 
 @dataclass(frozen=True)
 class SelectEntry(ModulePass):
-    """Makes the entry point `@main`, and the only public function.
+    """Leaves the entry point as the only public function.
 
     It is the one that the module's `flow.entry` names, else `@main`, else the only public one.
 
-        func.func @forward(...)        func.func @main(...)
-        sdy.mesh @mesh = <[]>     ->
+        func.func @main(...)           func.func @main(...)
+        func.func @other(...)     ->   func.func private @other(...)
+        sdy.mesh @mesh = <[]>
     """
 
     name = "select-entry"
@@ -36,8 +37,6 @@ class SelectEntry(ModulePass):
             if function is not entry:
                 function.sym_visibility = StringAttr("private")
         entry.sym_visibility = None
-        if entry.sym_name.data != MAIN:
-            _swap_names(op, named, entry.sym_name.data)
 
 
 def _keep_symbols(module: ModuleOp) -> None:
@@ -66,20 +65,10 @@ def _choose(module: ModuleOp, named: dict[str, FuncOp]) -> FuncOp:
         return named[name]
     if MAIN in named:
         return named[MAIN]
-    public = [name for name, function in named.items() if function.sym_visibility in (None, StringAttr("public"))]
+    public = public_names(named)
     if len(public) != 1:
         raise error_at(module, f"there is no @main: name the function to compile, one of {listed(public or named)}")
     return named[public[0]]
-
-
-def _swap_names(module: ModuleOp, named: dict[str, FuncOp], entry: str) -> None:
-    swapped = {entry: MAIN, MAIN: entry}
-    for old, new in swapped.items():
-        if old in named:
-            named[old].sym_name = StringAttr(new)
-    for op in module.walk():
-        if (name := callee(op)) in swapped:
-            rename_callee(op, swapped[name])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -22,6 +22,10 @@ def functions(module: ModuleOp) -> dict[str, FuncOp]:
             if named.setdefault(op.sym_name.data, op) is not op:
                 raise error_at(op, f"@{op.sym_name.data} is defined twice")
     return named
+
+
+def public_names(named: dict[str, FuncOp]) -> list[str]:
+    return [name for name, function in named.items() if function.sym_visibility in (None, StringAttr("public"))]
 
 
 def verify_definition(op: Operation) -> None:
@@ -49,13 +53,6 @@ def callee(op: Operation) -> str | None:
     if not isinstance(symbol, SymbolRefAttr):
         raise error_at(op, "the call names no function")
     return symbol.string_value()
-
-
-def rename_callee(op: Operation, name: str) -> None:
-    if op.name == "func.call":
-        op.properties["callee"] = SymbolRefAttr(name)
-    else:
-        op.attributes["decomposition"] = SymbolRefAttr(name)
 
 
 def check_function(function: FuncOp) -> None:

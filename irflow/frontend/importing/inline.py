@@ -5,22 +5,33 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 
 from irflow.diagnostics import error_at
-from irflow.frontend.importing.functions import MAIN, callee, check_function, check_types, functions, splice
+from irflow.dialects.stablehlo import attributes as attrs
+from irflow.dialects.stablehlo import ops as hlo_ops
+from irflow.frontend.importing.functions import (
+    MAIN,
+    callee,
+    check_function,
+    check_types,
+    functions,
+    public_names,
+    splice,
+)
 from irflow.ir import limits
 
 
 @dataclass(frozen=True)
 class InlineCalls(ModulePass):
-    """Replaces each call and composite with the function's body, and leaves only `@main`.
+    """Replaces each call and composite with the function's body, and leaves only the public function, as `@main`.
 
         %y = func.call @twice(%x)    ->    %y = stablehlo.add %x, %x
 
+    The `called_computations` of a custom call become its regions.
     A call of a function without a body stays, to be refused with whatever else is unsupported.
     """
 
@@ -28,10 +39,15 @@ class InlineCalls(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         named = functions(op)
-        if MAIN not in named:
-            raise error_at(op, "there is no @main")
-        uses = _count_uses(_call_graph(named))
-        pending = list(_calls([named[MAIN]]))
+        public = public_names(named)
+        if len(public) != 1 or not named[public[0]].body.blocks:
+            raise error_at(op, "there must be one public function, with a body")
+        (entry,) = public
+        for inner in list(op.walk()):
+            if inner.name == "stablehlo.custom_call" and not inner.regions:
+                _attach_computations(inner, named)
+        uses = _count_uses(_call_graph(named, entry), entry)
+        pending = list(_calls([named[entry]]))
         while pending:
             call, name = pending.pop()
             if name in uses:
@@ -39,8 +55,23 @@ class InlineCalls(ModulePass):
                 body = named[name].body.clone() if uses[name] else named[name].body
                 pending += _calls(splice(body.block, call, call.operands))
         for name, function in named.items():
-            if name != MAIN:
+            if name != entry:
                 op.body.block.erase_op(function)
+        named[entry].sym_name = StringAttr(MAIN)
+
+
+def _attach_computations(op: Operation, named: dict[str, FuncOp]) -> None:
+    names = attrs.plain(op.attributes.pop("called_computations", ArrayAttr([])))
+    for name in names if isinstance(names, tuple) else (names,):
+        if not isinstance(name, str) or name not in named:
+            raise error_at(op, f"there is no function @{name}")
+        signature = named[name].function_type
+        block = Block(arg_types=signature.inputs)
+        call = CallOp(name, block.args, signature.outputs.data)
+        block.add_ops([call, hlo_ops.create("stablehlo.return", call.results, [])])
+        for inner in block.ops:
+            inner.location = op.location
+        op.add_region(Region(block))
 
 
 @dataclass
@@ -60,11 +91,11 @@ def _calls(roots: Iterable[Operation]) -> Iterator[tuple[Operation, str]]:
                 yield op, name
 
 
-def _call_graph(named: dict[str, FuncOp]) -> dict[str, _Summary]:
-    """The functions that `@main` needs, callees first. Refuses recursion, and a result beyond the limits."""
+def _call_graph(named: dict[str, FuncOp], entry: str) -> dict[str, _Summary]:
+    """The functions that the entry point needs, callees first. Refuses recursion, and a result beyond the limits."""
     done: dict[str, _Summary] = {}
-    main = _summarize(named[MAIN], named)
-    active = {MAIN: (main, iter(main.calls))}
+    main = _summarize(named[entry], named)
+    active = {entry: (main, iter(main.calls))}
     while active:
         name = next(reversed(active))
         summary, calls = active[name]
@@ -111,9 +142,9 @@ def _summarize(function: FuncOp, named: dict[str, FuncOp]) -> _Summary:
     return summary
 
 
-def _count_uses(graph: dict[str, _Summary]) -> Counter[str]:
+def _count_uses(graph: dict[str, _Summary], entry: str) -> Counter[str]:
     """How many copies of each function the result holds. The last one can be the original."""
-    uses = Counter({MAIN: 1})
+    uses = Counter({entry: 1})
     for name, summary in reversed(graph.items()):
         for _, target, _ in summary.calls:
             uses[target] += uses[name]

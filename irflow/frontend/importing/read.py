@@ -1,6 +1,7 @@
 """Reads a program in any of the forms in which programs are saved. The content tells which."""
 
 import codecs
+import importlib
 import os
 import re
 from pathlib import Path
@@ -8,13 +9,15 @@ from pathlib import Path
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from irflow.frontend.importing import converters
+from irflow.frontend.importing.converters import Form, to_text
 from irflow.ir.parser import parse_module
 from irflow_runtime.errors import CompileError
 
 Source = str | bytes | os.PathLike[str]
 
-_SNIFFED = 4096
+_SNIFFED = 64
+_BYTECODE = b"ML\xefR"
+_BINARY = (Form.BYTECODE, Form.ARTIFACT, Form.EXPORT)
 _MARKS = (
     *((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32")),
     *((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")),
@@ -38,8 +41,13 @@ def read_source(context: Context, source: Source, name: str | None = None) -> Mo
     """Parses text, the bytes of a file, or the file at a path. `name` is what messages call it."""
     path = Path(source) if isinstance(source, os.PathLike) else None
     name = os.fsencode(name or path or "<input>").decode(errors="replace")
-    text = _to_mlir(_contents(source, name), name, path)
-    return parse_module(context, text, name, keep_unknown=True)
+    data, form = _recognize(_contents(source, name), name)
+    if form is Form.ONNX:
+        # By name: the bridge is built on the compiler, not the compiler on the bridge.
+        data = importlib.import_module("irflow.bridges.onnx").to_mlir(data, path).encode()
+    elif form is not None:
+        data = to_text(form, data, name)
+    return parse_module(context, data, name if form is None else f"{name} (as MLIR)", keep_unknown=True)
 
 
 def _contents(source: object, name: str) -> bytes:
@@ -57,22 +65,21 @@ def _contents(source: object, name: str) -> bytes:
         raise CompileError(f"{name}: cannot read it: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _to_mlir(data: bytes, name: str, path: Path | None) -> bytes | str:
+def _recognize(data: bytes, name: str) -> tuple[bytes, Form | None]:
+    """The data, as UTF-8 if it is text, and its form unless that is MLIR text."""
     for start, what in _OTHER_FORMS.items():
         if data.startswith(start):
             raise CompileError(f"{name}: this is {what}")
-    if data.startswith(b"ML\xefR"):
-        return converters.from_bytecode(data, name)
+    if data.startswith(_BYTECODE):
+        return data, Form.ARTIFACT if b"StableHLO_" in data[:32] else Form.BYTECODE
     if _ONNX.match(data):
-        from irflow.bridges.onnx import to_mlir
-
-        return to_mlir(data, path)
+        return data, Form.ONNX
     data = _as_utf8(data, name)
-    if _CONTROL.search(data, 0, _SNIFFED):
-        if b"ML\xefR" in data:
-            return converters.from_jax_export(data, name)
-        raise CompileError(f"{name}: this is not MLIR, a StableHLO artifact, a jax.export, HLO text or ONNX")
-    return converters.from_hlo_text(data, name) if _HLO_TEXT.match(data) else data
+    if not _CONTROL.search(data, 0, _SNIFFED):
+        return data, Form.HLO if _HLO_TEXT.match(data) else None
+    if _BYTECODE in data:
+        return data, Form.EXPORT
+    raise CompileError(f"{name}: this is neither text, nor {', '.join(form.value for form in _BINARY)} or ONNX")
 
 
 def _as_utf8(data: bytes, name: str) -> bytes:
@@ -83,4 +90,5 @@ def _as_utf8(data: bytes, name: str) -> bytes:
             data = data.decode(encodings[0]).encode()
         except UnicodeError:
             raise CompileError(f"{name}: this begins as {encodings[0]} text, but is cut short or damaged") from None
-    return data.removeprefix(codecs.BOM_UTF8)
+    # A comment ends at a line feed, so lines that end in a carriage return alone would all be one comment.
+    return (data if b"\n" in data else data.replace(b"\r", b"\n")).removeprefix(codecs.BOM_UTF8)
