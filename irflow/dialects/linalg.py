@@ -98,7 +98,7 @@ class Choice(Data[str]):
         printer.print_string(f"<{self.data}>")
 
 
-def _operands(parser: Parser, parts: Parts) -> list[Attribute]:
+def read_operands(parser: Parser, parts: Parts) -> list[Attribute]:
     """Reads `ins(...) outs(...)`, and returns the types of the results that they imply."""
     if parser.parse_optional_keyword("ins"):
         parts.operands += read_typed_operands(parser)
@@ -111,12 +111,12 @@ def _operands(parser: Parser, parts: Parts) -> list[Attribute]:
 def _named(parser: Parser, parts: Parts) -> None:
     maps = "<indexing_maps = @indexing_maps >"
     read(parser, parts, f"<dimension ( $dimension ) > <kind = @kind > {maps} {{}} {maps}")
-    implied = _operands(parser, parts)
+    implied = read_operands(parser, parts)
     read(parser, parts, "<permutation = #permutation > <dimensions = #dimensions > {}")
-    parts.results += _results(parser) or implied
+    parts.results += read_results(parser) or implied
 
 
-def _results(parser: Parser) -> list[Attribute]:
+def read_results(parser: Parser) -> list[Attribute]:
     if not parser.parse_optional_punctuation("->"):
         return []
     types = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
@@ -144,7 +144,7 @@ class _GenericSyntax(GenericOp):
             read_typed_operands(parser) if parser.parse_optional_keyword(x) else [] for x in ("ins", "outs")
         )
         read(parser, parts, "<attrs = {} > region")
-        made = GenericOp(inputs, outputs, parts.regions[0], cast(Any, maps), kinds, _results(parser))
+        made = GenericOp(inputs, outputs, parts.regions[0], cast(Any, maps), kinds, read_results(parser))
         made.attributes |= parts.attributes
         return made
 
@@ -159,7 +159,7 @@ def _with_payload(parser: Parser, parts: Parts, reduces: bool) -> None:
         short = kind, parser.parse_optional_attr_dict()
         parser.parse_punctuation("}")
     read(parser, parts, "{}")
-    parts.results += _operands(parser, parts)
+    parts.results += read_operands(parser, parts)
     read(parser, parts, "<dimensions = #dimensions > {}")
     if short is None:
         arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import Builtin
 from xdsl.ir import Dialect
 
 # StableHLO and its relatives are absent: their ops are rows of a table, which the parser consults itself.
-_OWN = ("flow", "host", "index", "kernel", "lmhlo")
+_OWN = ("flow", "host", "index", "kernel", "lmhlo", "tm_tensor")
 _EXTENDED = (
     *("affine", "arith", "bufferization", "cf", "complex", "func"),
     *("linalg", "math", "memref", "ml_program", "scf", "tensor"),

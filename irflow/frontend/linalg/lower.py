@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from irflow.diagnostics import origins
 from irflow.dialects import syntax
-from irflow.frontend.linalg import named, scalars, tensors
+from irflow.frontend.linalg import named, scalars, tensors, tm_tensor
 from irflow.frontend.linalg.editing import complete_branches, malformed, restate_signature, retype
 from irflow.frontend.linalg.lowering import Lowering, read
 from irflow.ir.builder import Body
@@ -188,5 +188,6 @@ LOWERINGS: dict[str, Callable[[Lowering, Operation], Sequence[SSAValue]]] = {
     **dict.fromkeys(scalars.SCALAR_OPS, _scalar_op),
     **named.LOWERINGS,
     **tensors.LOWERINGS,
+    **tm_tensor.LOWERINGS,
     "cf.assert": _assert,
 }

@@ -1,9 +1,11 @@
 """Gives each linalg op its maps and its payload."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
+import ml_dtypes
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, ComplexType
 from xdsl.dialects.linalg.ops import GenericOp, YieldOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -16,7 +18,7 @@ from irflow.ir import affine
 from irflow.ir.index import Index
 from irflow.ir.nest import Access
 from irflow.ir.scalar import Scalar, ScalarBuilder
-from irflow.ir.types import I1, element_type, is_float, is_integer, is_tensor, static_shape
+from irflow.ir.types import DTYPES, I1, element_type, is_float, is_integer, is_tensor, static_shape
 from irflow.ir.values import constant_scalar
 
 Maps = Sequence[Sequence[Index]]
@@ -200,10 +202,15 @@ def _reduce(b: Lowering, op: Operation) -> list[SSAValue]:
 
 def _softmax(b: Lowering, op: Operation) -> list[SSAValue]:
     (x, output), axis = op.operands, syntax.integer(op, "dimension")
-    shape, element = b.shape(x), element_type(x)
-    b.require_shape(output, shape)
-    if not 0 <= axis < len(shape) or not is_float(element):
+    b.require_shape(output, b.shape(x))
+    if not 0 <= axis < _rank(x) or not is_float(element_type(x)):
         raise ValueError(f"a {x.type} has no softmax along dimension {axis}")
+    return [softmax(b, x, axis)]
+
+
+def softmax(b: Lowering, x: SSAValue, axis: int, masked: bool = False) -> SSAValue:
+    """If `masked`, a row that is all minus infinity gives zeros instead of NaN."""
+    shape, element = b.shape(x), element_type(x)
 
     def along(source: SSAValue, start: float, combine: Callable[[Scalar, Scalar], Scalar]) -> SSAValue:
         def step(at: Any, *rest: Any) -> Scalar:
@@ -215,8 +222,12 @@ def _softmax(b: Lowering, op: Operation) -> list[SSAValue]:
     def against(source: SSAValue, row: SSAValue, combine: Callable[[Scalar, Scalar], Scalar]) -> SSAValue:
         return b.generate(shape, lambda at, *p: combine(read(at, source, p), read(at, row, _without(p, [axis]))))
 
-    powers = against(x, along(x, float("-inf"), Scalar.maximum), lambda value, top: _apply("exp", value - top))
-    return [against(powers, along(powers, 0, Scalar.__add__), Scalar.__truediv__)]
+    lowest = float(ml_dtypes.finfo(DTYPES[element]).min) if masked else -math.inf
+    powers = against(x, along(x, lowest, Scalar.maximum), lambda value, top: _apply("exp", value - top))
+    # Any other row sums to at least 1.
+    return against(
+        powers, along(powers, 0, Scalar.__add__), lambda p, total: p / (total.maximum(1) if masked else total)
+    )
 
 
 LOWERINGS: dict[str, Callable[[Lowering, Operation], Sequence[SSAValue]]] = {

@@ -56,12 +56,7 @@ def _is_selection(op: Operation) -> bool:
 
 
 def yielded(block: Block) -> Sequence[SSAValue]:
-    if block.last_op is None or block.last_op.name not in (
-        "linalg.yield",
-        "tensor.yield",
-        "scf.yield",
-        "scf.condition",
-    ):
+    if block.last_op is None or not block.last_op.name.endswith((".yield", ".condition")):
         raise ValueError("the region must end in a yield")
     return block.last_op.operands
 

@@ -13,7 +13,7 @@ _STRUCTURE = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition", "t
 @cache
 def supported_ops() -> frozenset[str]:
     tables = (lower.LOWERINGS, lift.LIFTINGS, lift.GLOBALS, views.VIEWS, AS_STABLEHLO, lmhlo.CONTROL_FLOW)
-    return frozenset((*_STRUCTURE, "linalg.index", "linalg.yield")).union(*tables)
+    return frozenset((*_STRUCTURE, "linalg.index", "linalg.yield", "tm_tensor.yield")).union(*tables)
 
 
 def unsupported(op: Operation) -> str | None:

@@ -1,0 +1,60 @@
+"""Published models as linalg text, with inputs and PyTorch's results. Each is exported once, and then cached.
+
+The same text compiles with IREE for Vulkan, given `IREE_FLAGS`.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from irflow_runtime.files import cache_folder, write_atomically
+
+IREE_FLAGS = ()
+
+
+class Model(NamedTuple):
+    path: Path
+    inputs: list[NDArray[Any]]
+    expected: list[NDArray[Any]]
+
+
+def resnet50() -> Model:
+    """One image of 224 by 224; gives the logits."""
+    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+    return _exported("microsoft/resnet-50", "AutoModelForImageClassification", {"pixel_values": image})
+
+
+def minilm() -> Model:
+    """One sentence of 128 tokens, the last 16 of them padding; gives the hidden states and the pooled output."""
+    tokens = np.random.default_rng(0).integers(1000, 30000, (1, 128), np.int32)
+    mask = (np.arange(128) < 112).astype(np.int32)[None]
+    return _exported(
+        "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", {"input_ids": tokens, "attention_mask": mask}
+    )
+
+
+MODELS: dict[str, Callable[[], Model]] = {"resnet50": resnet50, "minilm": minilm}
+
+
+def _exported(name: str, kind: str, inputs: dict[str, NDArray[Any]]) -> Model:
+    versions = "-".join(map(version, ("torch", "torch-mlir", "transformers")))
+    path = cache_folder() / "models" / versions / f"{name.rpartition('/')[2]}.mlir"
+    results = path.with_suffix(".npz")
+    if not path.exists():
+        from irflow.bridges.torch import export
+
+        torch = import_module("torch")
+        model = getattr(import_module("transformers"), kind).from_pretrained(name).eval()
+        tensors = {key: torch.from_numpy(array) for key, array in inputs.items()}
+        with torch.no_grad():
+            expected = [result.numpy() for result in model(**tensors).values()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(results, *expected)
+        write_atomically(path, [export(model, **tensors).encode()])
+    with np.load(results) as saved:
+        return Model(path, list(inputs.values()), list(saved.values()))
