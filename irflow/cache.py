@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import irflow_runtime
+from irflow.tuning import fingerprint
 from irflow_runtime.errors import Error
 from irflow_runtime.files import cache_folder, write_atomically
 from irflow_runtime.module import Module
@@ -89,12 +90,11 @@ class Entry:
     @staticmethod
     def of(source: str | bytes | os.PathLike[str], target: Target, *options: object) -> "Entry | None":
         """None where the program cannot be cached. If it cannot be read either, the compiler says why."""
-        tuned = None
         try:
             version, program = _version(source), _source_digest(source)
             if program is None or _limit() == 0:
                 return None
-            key = hashlib.sha256(repr((program, target, options, _code_digest(), tuned)).encode()).hexdigest()
+            key = hashlib.sha256(repr((program, target, options, _code_digest(), fingerprint())).encode()).hexdigest()
             return Entry(cache_folder() / "modules" / f"{key}.irfb", source, version)
         except (OSError, ValueError, RuntimeError):
             return None

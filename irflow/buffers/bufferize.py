@@ -42,7 +42,7 @@ class Bufferize(ModulePass):
                                                    return %y, %c
     """
 
-    name = "bufferize"
+    name = "bufferize-main"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = main_function(op)

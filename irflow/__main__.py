@@ -1,0 +1,7 @@
+"""`python -m irflow`."""
+
+import sys
+
+from irflow.cli import main
+
+sys.exit(main())

@@ -1,0 +1,55 @@
+"""The `irflow` command."""
+
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from irflow.cli.options import parse
+from irflow.cli.streams import note
+from irflow_runtime.errors import Error
+
+BROKEN_PIPE = 141
+"""The status that a shell reports for a process killed by SIGPIPE."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note(f"warning: {message}")
+            options = parse(arguments)
+            options.command(options)
+        sys.stdout.flush()
+    except Error as error:
+        note(f"error: {error}")
+    except MemoryError:
+        note("error: this machine is out of memory")
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _discard_output()
+        return BROKEN_PIPE
+    except OSError as error:
+        _discard_output()
+        note(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error.strerror or error}")
+    except Exception as error:
+        if os.environ.get("IRFLOW_TRACEBACK"):
+            raise
+        note(f"internal error: {type(error).__name__}: {error}")
+        note("this is a bug in irflow; IRFLOW_TRACEBACK=1 shows where")
+    else:
+        return 0
+    return 1
+
+
+def _discard_output() -> None:
+    """Python flushes the standard output as it exits, and would complain if that failed again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

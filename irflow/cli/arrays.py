@@ -1,0 +1,151 @@
+"""A call's arguments from the command line, and its results in files."""
+
+import argparse
+import io
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from irflow.cli.literals import is_literal, parse_literal
+from irflow.cli.streams import STANDARD, note, write
+from irflow_runtime.dtypes import dtype_of, type_text
+from irflow_runtime.errors import ArgumentError, Error
+from irflow_runtime.steps import Port
+
+Array = NDArray[Any]
+
+DYNAMIC_SIZE = 8
+"""The size of each `?` dimension of a random input."""
+_BF16 = "_bf16"
+"""NumPy's formats have no bfloat16, so an array of that name holds the bits as uint16."""
+_SAFETENSORS = {
+    **{"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64", **{f"F{n}": f"float{n}" for n in (16, 32, 64)}},
+    **{f"{letter}{n}": f"{name}{n}" for letter, name in (("I", "int"), ("U", "uint")) for n in (8, 16, 32, 64)},
+}
+
+
+def arguments_for(ports: Sequence[Port], options: argparse.Namespace) -> list[Any]:
+    if not options.input:
+        arrays = [_random(port, np.random.default_rng([options.seed, number])) for number, port in enumerate(ports)]
+        if ports:
+            sized = any(port.shape != array.shape for port, array in zip(ports, arrays, strict=True))
+            note(f"no --input: using random inputs (seed {options.seed}{f'; each ? is {DYNAMIC_SIZE}' * sized})")
+        return arrays
+    values = [value for text in options.input for value in _read(text)]
+    narrower = {"float64": np.float32, "complex128": np.complex64} if options.demote_f64 else {}
+    return [
+        v.astype(narrower[v.dtype.name]) if isinstance(v, np.ndarray) and v.dtype.name in narrower else v
+        for v in values
+    ]
+
+
+def _random(port: Port, generator: np.random.Generator) -> Array:
+    """Integers are small and not negative, since most are indices or counts."""
+    shape, dtype = [size if isinstance(size, int) else DYNAMIC_SIZE for size in port.shape], dtype_of(port.dtype)
+    if dtype.kind in "biu":
+        return generator.integers(0, 2 if dtype.kind == "b" else DYNAMIC_SIZE, shape, dtype)
+    real = generator.standard_normal(shape, np.float32)
+    return np.asarray(real + 1j * generator.standard_normal(shape) if dtype.kind == "c" else real).astype(dtype)
+
+
+def _read(text: str) -> list[Any]:
+    try:
+        if is_literal(text) and not os.path.isfile(text):
+            return [parse_literal(text)]
+        name, key = text.removeprefix("@"), None
+        if not os.path.exists(name) and os.path.exists(name.rpartition(":")[0]):
+            name, _, key = name.rpartition(":")
+        if not os.path.exists(name):
+            raise ArgumentError("there is no such file, and it is not a literal such as 2x2xf32=1,2,3,4")
+        arrays = _read_file(Path(name))
+        if key is None:
+            return [arrays[name] for name in _argument_order(list(arrays))]
+        if key not in arrays:
+            raise ArgumentError(f"it has no array {key!r}, only {', '.join(arrays)[:400]}")
+        return [arrays[key]]
+    except Error as error:
+        raise ArgumentError(f"--input {text if len(text) <= 200 else text[:60] + '...'}: {error}") from None
+
+
+def _argument_order(names: list[str]) -> list[str]:
+    """Names such as `arr_0`, `arr_1` go by their numbers. Beside `in0`, `in1`, expected results `out0` are left out."""
+    if any(re.fullmatch(r"in\d+", name) for name in names):
+        names = [name for name in names if not re.fullmatch(r"out\d+", name)]
+    stems = {name.rstrip("0123456789") for name in names}
+    return sorted(names, key=_natural) if len(stems) == 1 and stems.isdisjoint(names) else names
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(20) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def _read_file(path: Path) -> dict[str, Array]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ArgumentError(f"cannot read it: {error.strerror}") from None
+    try:
+        if data.startswith(b"\x93NUMPY"):
+            # IREE's tools put several arrays in one file, one after another.
+            stream, arrays = io.BytesIO(data), dict[str, Array]()
+            while stream.tell() < len(data):
+                arrays[f"arr_{len(arrays)}"] = _restored("", np.load(stream))
+            return arrays
+        if data.startswith(b"PK"):
+            return {key.removesuffix(_BF16): _restored(key, array) for key, array in np.load(io.BytesIO(data)).items()}
+        if data[8:9] == b"{":
+            return _read_safetensors(data)
+    except Error:
+        raise
+    except Exception as error:  # NumPy, zipfile, zlib and safetensors each have errors of their own.
+        raise ArgumentError(f"the file is damaged, or holds something other than arrays of numbers: {error}") from None
+    raise ArgumentError("it is not a .npy, .npz or .safetensors file; for raw bytes, write 2x2xf32=@FILE")
+
+
+def _restored(key: str, array: Array) -> Array:
+    """`np.save` writes a bfloat16 array as two opaque bytes."""
+    bits = array.dtype == np.dtype("V2") or (key.endswith(_BF16) and array.dtype == np.uint16)
+    return array.view(dtype_of("bfloat16")) if bits else array
+
+
+def _read_safetensors(data: bytes) -> dict[str, Array]:
+    """In the order of their names, as the format keeps no other."""
+    from safetensors import deserialize
+
+    arrays = dict[str, Array]()
+    for name, entry in sorted(deserialize(data), key=lambda item: _natural(item[0])):
+        if entry["dtype"] not in _SAFETENSORS:
+            raise ArgumentError(f"{name} has the unsupported element type {entry['dtype']}")
+        arrays[name] = np.frombuffer(entry["data"], dtype_of(_SAFETENSORS[entry["dtype"]])).reshape(entry["shape"])
+    return arrays
+
+
+def check_output(name: str, results: int) -> None:
+    suffix = Path(name).suffix.lower()
+    if suffix not in (".npy", ".npz", "") or (suffix == ".npy" and results != 1):
+        raise ArgumentError(f"--output {name}: results are saved as .npz, or as .npy if there is just one")
+
+
+def save_results(name: str, results: Sequence[Array]) -> None:
+    stream = io.BytesIO()
+    if name != STANDARD and Path(name).suffix.lower() == ".npy":
+        np.save(stream, results[0])
+    else:
+        arrays: dict[str, Any] = {}
+        for number, array in enumerate(results):
+            is_bf16 = array.dtype.name == "bfloat16"
+            arrays[f"out{number}{_BF16 * is_bf16}"] = array.view(np.uint16) if is_bf16 else array
+        np.savez(stream, **arrays)
+    write(name.removeprefix("@"), stream.getvalue())
+
+
+def print_results(results: Sequence[Array]) -> None:
+    for number, array in enumerate(results):
+        shown = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+        print(f"result {number}: {type_text(array.dtype.name, array.shape)}")
+        print(np.array2string(shown, max_line_width=120, threshold=200))

@@ -1,0 +1,89 @@
+"""What the options that most commands share ask for: a program, a device and a target."""
+
+import argparse
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import irflow
+from irflow.cli.streams import STANDARD
+from irflow.progress import Progress
+from irflow_runtime.artifact.container import MAGIC
+from irflow_runtime.errors import ArgumentError
+from irflow_runtime.target import NAMED_TARGETS, Target
+
+if TYPE_CHECKING:
+    from irflow.driver import Compilation
+
+
+def read_program(name: str) -> Path | bytes:
+    """A regular file stays a path, so that messages name it. A stream can be read only once."""
+    if name == STANDARD:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise ArgumentError("no program is piped in: name a file")
+        return sys.stdin.buffer.read()
+    return Path(name) if os.path.isfile(name) else Path(name).read_bytes()
+
+
+class Request:
+    def __init__(self, options: argparse.Namespace, runs: bool = False) -> None:
+        """A command that `runs` the program compiles it for its device unless told otherwise."""
+        self.options, self._for_device = options, runs or options.device is not None or options.runtime is not None
+        self.source = read_program(options.source)
+        if isinstance(self.source, bytes):
+            self.is_artifact = self.source.startswith(MAGIC)
+        else:
+            with self.source.open("rb") as file:
+                self.is_artifact = file.read(len(MAGIC)) == MAGIC or self.source.suffix == ".irfb"
+        for option in ("target", "function", "demote_f64", "emit", "check", "html"):
+            if getattr(options, option, None):
+                self.require_program(f"--{option.replace('_', '-')}")
+        for option in ("output", "html"):
+            self._check_destination(getattr(options, option, None))
+
+    def require_program(self, what: str) -> None:
+        if self.is_artifact:
+            raise ArgumentError(f"{what} needs the program, but {self.options.source} is an artifact, already compiled")
+
+    def _check_destination(self, name: str | None) -> None:
+        """Refuses before the slow work, where it can."""
+        if name is None or name == STANDARD:
+            return
+        path = Path(name.removeprefix("@"))
+        if path.is_dir():
+            raise ArgumentError(f"cannot write {path}: it is a folder")
+        if not path.parent.is_dir():
+            raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}")
+        for given in (self.options.source, *getattr(self.options, "input", ())):
+            if path.is_file() and os.path.isfile(given := given.removeprefix("@")) and path.samefile(given):
+                raise ArgumentError(f"cannot write {path}: it is an input of this command")
+
+    @cached_property
+    def device(self) -> irflow.Device:
+        return irflow.Device(self.options.device, self.options.runtime)
+
+    @cached_property
+    def target(self) -> Target:
+        name = self.options.target or ("device" if self._for_device else "portable")
+        if name != "device" and name not in NAMED_TARGETS:
+            raise ArgumentError(f"unknown target {name!r}: choose {', '.join(NAMED_TARGETS)} or device")
+        return NAMED_TARGETS.get(name) or self.device.target
+
+    @cached_property
+    def module(self) -> irflow.Module:
+        if self.is_artifact:
+            return irflow.load(self.source) if isinstance(self.source, Path) else irflow.Module.from_bytes(self.source)
+        options = self.options
+        return irflow.compile(self.source, self.target, options.function, not options.no_cache, options.demote_f64)
+
+    def compilation(self) -> "Compilation":
+        from irflow.driver import Compilation
+
+        return Compilation(self.source, self.target, self.options.function, self.options.demote_f64)
+
+    def load(self) -> irflow.Program:
+        device, module = self.device, self.module
+        with Progress("loading"):
+            return device.load(module)

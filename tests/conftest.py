@@ -1,0 +1,79 @@
+"""What holds for every test: shaders pass spirv-val, the validation layer stays silent, and caches are temporary."""
+
+import functools
+import re
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+import irflow
+from irflow.backend import emit
+from irflow_spirv import tools
+
+DRIVERS = ("swiftshader", "llvmpipe")
+RUNTIMES = ("kompute", "vulkan")
+LAYER = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+}
+LAYER_MESSAGE = re.compile(r"^.*(?:Validation (?:Error|Warning)|VUID-|SYNC-HAZARD-).*$", re.MULTILINE)
+
+
+@functools.cache
+def _validate(spirv):
+    try:
+        tools.validate(spirv)
+    except tools.ToolError:
+        # Debian's SPIRV-Tools are older than cooperative matrices.
+        if b"SPV_KHR_cooperative_matrix" not in spirv or _knows_cooperative_matrices():
+            raise
+
+
+def _knows_cooperative_matrices():
+    version = subprocess.run(["spirv-val", "--version"], capture_output=True, text=True, check=True).stdout
+    return tuple(map(int, re.search(r"v(\d+)\.(\d+)", version).groups())) >= (2023, 4)
+
+
+def pytest_configure(config):
+    patch, cache, emit_kernel = pytest.MonkeyPatch(), tempfile.mkdtemp(prefix="irflow-tests-"), emit.emit_kernel
+    config.add_cleanup(patch.undo)
+    config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+
+    def emit_valid_kernel(*arguments, **options):
+        kernel = emit_kernel(*arguments, **options)
+        _validate(kernel.spirv)
+        return kernel
+
+    patch.setattr(emit, "emit_kernel", emit_valid_kernel)
+    for name, value in {**LAYER, "IRFLOW_CACHE_DIR": cache, "JAX_PLATFORMS": "cpu"}.items():
+        patch.setenv(name, value)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    """The layer prints to the process's standard output, which pytest captures."""
+    report = yield
+    printed = "\n".join(text for title, text in report.sections if title.endswith(call.when))
+    if report.passed and (messages := LAYER_MESSAGE.findall(printed)):
+        report.outcome, report.longrepr = "failed", "The validation layer printed:\n" + "\n".join(messages[:5])
+    return report
+
+
+@pytest.fixture(scope="session")
+def open_device():
+    """`open_device(name, runtime)` gives a device that the whole run shares: do not close it."""
+    return functools.cache(irflow.Device)
+
+
+@pytest.fixture(scope="session")
+def device(open_device):
+    """SwiftShader through Kompute."""
+    return open_device(DRIVERS[0], RUNTIMES[0])
+
+
+@pytest.fixture(scope="session", params=[(d, r) for d in DRIVERS for r in RUNTIMES], ids="-".join)
+def any_device(request, open_device):
+    """Each driver through each runtime."""
+    return open_device(*request.param)
