@@ -60,7 +60,9 @@ class Indices:
         if atom.kind is Kind.PRODUCT:
             return b.pure(Op.IMul, b.u32, first, *others)
         if atom.kind in (Kind.MIN, Kind.MAX):
-            return b.glsl(Glsl.SMin if atom.kind is Kind.MIN else Glsl.SMax, b.u32, first, *others)
+            # With u32 operands, SwiftShader would fold these as unsigned where it finds them constant.
+            signed = [b.pure(Op.Bitcast, b.i32, operand) for operand in (first, *others)]
+            return b.pure(Op.Bitcast, b.u32, b.glsl(Glsl.SMin if atom.kind is Kind.MIN else Glsl.SMax, b.i32, *signed))
         if atom.kind is Kind.MOD and atom.number.bit_count() == 1:
             return b.pure(Op.BitwiseAnd, b.u32, first, b.uint(atom.number - 1))
         quotient = self._quotient(atom.operands[0], first, atom.number)
