@@ -1,0 +1,43 @@
+# Each target first installs what it needs; scripts/setup.sh says what that is.
+BIN := .venv/bin
+SETUP := pyproject.toml scripts/setup.sh
+
+.PHONY: help setup demo test test-slow lint bench frameworks
+
+help:
+	@echo "make setup       install system packages, and .venv with irflow, Kompute, JAX and the test tools"
+	@echo "make demo        compile and run a transformer block"
+	@echo "make test        run the tests (ARGS goes to pytest)"
+	@echo "make test-slow   run the tests that download published models or take minutes"
+	@echo "make lint        check style, types and the layering of imports"
+	@echo "make bench       install the peers and lavapipe 26, and run the benchmark (ARGS goes to it)"
+	@echo "make frameworks  add PyTorch, ONNX and torch-mlir to .venv"
+
+setup: .venv/.has-core
+frameworks: .venv/.has-frameworks
+
+.venv/.has-core: $(SETUP)
+	@bash scripts/setup.sh core
+	@touch $@
+
+.venv/.has-frameworks .venv/.has-peers: .venv/.has-%: $(SETUP) | .venv/.has-core
+	@bash scripts/setup.sh $*
+	@touch $@
+
+demo: setup
+	$(BIN)/python samples/demo.py
+
+test: setup
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-slow: frameworks
+	$(BIN)/python -m pytest -q -m slow $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/pyright
+
+bench: .venv/.has-peers
+	$(BIN)/python -m benchmarks.run $(ARGS)

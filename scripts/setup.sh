@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# Installs what the Makefile's targets need. It can be run again at any time.
+#   core        system packages, and .venv with irflow, Kompute, JAX and the test tools
+#   frameworks  PyTorch, ONNX, torch-mlir and transformers
+#   peers       IREE and ncnn, and lavapipe 26 in .peers/lavapipe
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+UV=.tools/bin/uv
+APT_PACKAGES=(
+  libvulkan1 libvulkan-dev            # The Vulkan loader and headers.
+  chromium-common mesa-vulkan-drivers # SwiftShader and lavapipe.
+  spirv-tools vulkan-validationlayers # What the tests check shaders and Vulkan calls with.
+  g++ libfmt-dev                      # To build Kompute.
+)
+export UV_FIND_LINKS=${UV_FIND_LINKS:-${PIP_FIND_LINKS:-}}
+[ -n "$UV_FIND_LINKS" ] || unset UV_FIND_LINKS
+if [ -n "${PIP_INDEX_URL:-}" ]; then export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$PIP_INDEX_URL}; fi
+
+say() { printf 'setup: %s\n' "$*" >&2; }
+fail() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+python_can_build() {
+  python3 -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null
+}
+
+apt_get() {
+  local as_root=()
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  ${as_root[@]+"${as_root[@]}"} env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 "$@"
+}
+
+install_system_packages() {
+  if ! have apt-get; then
+    say "this system has no apt, so its own Vulkan driver is used. The tests also need SwiftShader, lavapipe,"
+    say "SPIRV-Tools and the validation layer; Kompute needs a C++ compiler, fmt and the Vulkan headers."
+    return
+  fi
+  local package wanted=("${APT_PACKAGES[@]}") missing=() available=()
+  python_can_build || wanted+=(python3-venv python3-dev)
+  for package in "${wanted[@]}"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "installing system packages: ${missing[*]}"
+  if [ "$(id -u)" != 0 ] && ! { have sudo && sudo true; }; then
+    say "that needs root; going on without them. To add them: apt-get install ${missing[*]}"
+    return
+  fi
+  apt_get update || say "apt-get update failed; trying the package lists that are there"
+  for package in "${missing[@]}"; do
+    if [[ $(LC_ALL=C apt-cache policy "$package") =~ Candidate:\ [0-9] ]]; then
+      available+=("$package")
+    else
+      say "this system does not offer $package; going on without it"
+    fi
+  done
+  [ ${#available[@]} = 0 ] || apt_get install -y --no-install-recommends "${available[@]}" >/dev/null
+}
+
+# Kompute builds only with the settings under [tool.uv] in pyproject.toml, so uv does the installing.
+install_uv() {
+  "$UV" --version >/dev/null 2>&1 && return
+  have python3 || fail "Python 3 is missing: install it and try again"
+  say "installing uv in .tools"
+  python3 -m venv --clear .tools || fail "Python's venv module is missing (on Debian and Ubuntu: python3-venv)"
+  .tools/bin/python -m pip install --quiet 'uv>=0.9'
+}
+
+install() {
+  install_uv
+  "$UV" pip install --quiet --python .venv/bin/python "$@"
+}
+
+core() {
+  install_system_packages
+  install_uv
+  .venv/bin/python -c '' 2>/dev/null || "$UV" venv --quiet --allow-existing --python '>=3.11' .venv
+  say "installing irflow, JAX, the samples' libraries and the test tools in .venv"
+  install -e '.[jax]' --group dev --group samples
+  say "installing Kompute, whose first build takes about two minutes"
+  install -e '.[kompute]' || say "Kompute did not build. irflow will use its direct Vulkan runtime; Kompute's tests will fail."
+  .venv/bin/irflow devices >&2 || say "irflow can compile here, but needs a Vulkan driver to run programs"
+}
+
+frameworks() {
+  say "installing PyTorch, ONNX, torch-mlir and transformers in .venv"
+  install -e '.[torch,onnx]' --group frameworks
+}
+
+peers() {
+  say "installing IREE and ncnn in .venv"
+  install --group bench
+  [ ! -d .peers/lavapipe/share/vulkan ] || return 0
+  local conda
+  for conda in micromamba mamba conda; do
+    if have "$conda"; then
+      say "installing lavapipe 26 from conda-forge in .peers/lavapipe"
+      "$conda" create --quiet --yes --prefix "$PWD/.peers/lavapipe" --override-channels --channel conda-forge \
+        'mesa-lavapipe=26.*' >/dev/null || say "that failed; the benchmark will use the drivers that are installed"
+      return
+    fi
+  done
+  say "lavapipe 26 needs micromamba, mamba or conda; the benchmark will use the drivers that are installed"
+}
+
+case "${1:-core}" in
+  core | frameworks | peers) "${1:-core}" ;;
+  *) fail "usage: $0 [core | frameworks | peers]" ;;
+esac
