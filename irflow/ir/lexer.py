@@ -36,6 +36,12 @@ _NAMED_ESCAPES = {b"n": b"\n", b"t": b"\t"}
 _BRACKET = re.compile(_STRING + rb"|->|[<>()\[\]{}]")
 
 
+class _Span(Span[bytes]):
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="backslashreplace")
+
+
 class Token:
     """What xDSL's parsers expect of a token, made more cheaply. A string's `text` is only its opening quote."""
 
@@ -46,7 +52,7 @@ class Token:
 
     @property
     def span(self) -> Span[Any]:
-        return Span(self.start, self.end, self.input)
+        return _Span(self.start, self.end, self.input)
 
 
 class Lexer:
@@ -63,7 +69,7 @@ class Lexer:
             raise self._error(at, f"unexpected character {chr(self.text[at])!r}")
         group = match.lastindex or 0
         start, end = match.span(group)
-        text = match[group].decode(errors="replace")
+        text = match[group].decode(errors="backslashreplace")
         kind = _KINDS[group] or KIND_BY_PUNCTUATION_SPELLING[text]
         if kind is Kind.STRING_LIT:
             end = self._end_of_string(start)

@@ -2,10 +2,10 @@
 
 from io import StringIO
 
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Operation
 from xdsl.printer import Printer
 
-from irflow.dialects.flow import ElementsAttr
+from irflow.dialects.flow import ConstantOp
 
 
 def print_module(module: Operation, *, elide_above: int | None = None) -> str:
@@ -21,10 +21,9 @@ def print_module(module: Operation, *, elide_above: int | None = None) -> str:
 class _Printer(Printer):
     elide_above: int | None = None
 
-    def print_attribute(self, attribute: Attribute) -> None:
-        if isinstance(attribute, ElementsAttr) and self.elide_above is not None:
-            array = attribute.data.array
-            if array.size > self.elide_above:
-                self.print_string("dense_resource<__elided__>")
-                return
-        super().print_attribute(attribute)
+    def print_op(self, op: Operation) -> None:
+        if isinstance(op, ConstantOp) and self.elide_above is not None and op.value.data.array.size > self.elide_above:
+            self._print_results(op)
+            self.print_string(f"arith.constant dense_resource<__elided__> : {op.result.type}")
+        else:
+            super().print_op(op)

@@ -127,7 +127,8 @@ def test_spellings_of_dot(spelling):
 @pytest.mark.parametrize(
     "spelling",
     [
-        "mhlo.convolution(%a, %b) dim_numbers = [f, 0, b]x[o, i, 0]->[0, b, f], window = {pad = [[1, 1]], reverse = [1]}",
+        "mhlo.convolution(%a, %b) dim_numbers = [f, 0, b]x[o, i, 0]->[0, b, f], "
+        "window = {pad = [[1, 1]], reverse = [1]}",
         '"stablehlo.convolution"(%a, %b) {dimension_numbers = #stablehlo.conv<[f, 0, b]x[o, i, 0]->[0, b, f]>, '
         "padding = dense<1> : <1x2xi64>, window_reversal = array<i1: true>}",
         '"mhlo.conv"(%a, %b) {dimension_numbers = #mhlo.conv<raw input_batch_dimension = 2, '

@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from irflow.diagnostics import error_at
 from irflow.dialects import flow
-from irflow.dialects.stablehlo.attributes import plain
+from irflow.dialects.stablehlo import attributes as attrs
 from irflow.frontend.importing.functions import MAIN, check_function, functions, listed, public_names
 
 
@@ -60,7 +60,7 @@ def _choose(module: ModuleOp, named: dict[str, FuncOp]) -> FuncOp:
     if not named:
         raise error_at(module, "the program has no function")
     if requested is not None:
-        if (name := str(plain(requested)).removeprefix("@")) not in named:
+        if (name := str(attrs.plain(requested)).removeprefix("@")) not in named:
             raise error_at(module, f"there is no function @{name}; the program has {listed(named)}")
         return named[name]
     if MAIN in named:
@@ -83,11 +83,12 @@ class RecordSignature(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for main in functions(op).values():
-            if flow.SIGNATURE not in main.attributes:
-                donated = [n for n, marks in enumerate(main.arg_attrs or ()) if _is_donated(plain(marks))]
-                main.attributes = {flow.SIGNATURE: main.function_type}
-                if donated:
-                    main.attributes[flow.DONATED] = ArrayAttr([IntegerAttr(n, i64) for n in donated])
+            marked = [n for n, marks in enumerate(main.arg_attrs or ()) if _is_donated(attrs.plain(marks))]
+            # The printed result of this pass may be imported again.
+            donated = [n for n in attrs.ints(main, flow.DONATED, tuple(marked)) if 0 <= n < len(main.args)]
+            main.attributes = {flow.SIGNATURE: main.function_type}
+            if donated:
+                main.attributes[flow.DONATED] = ArrayAttr([IntegerAttr(n, i64) for n in donated])
             main.arg_attrs = main.res_attrs = None
         op.attributes = {name: value for name, value in op.attributes.items() if name.startswith("flow.")}
 

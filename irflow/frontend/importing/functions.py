@@ -12,6 +12,7 @@ from irflow.dialects.stablehlo import attributes as attrs
 
 MAIN = "main"
 _LISTED = 20
+_RETURNS = ("func.return", "stablehlo.return", "lmhlo.terminator")
 
 
 def functions(module: ModuleOp) -> dict[str, FuncOp]:
@@ -58,7 +59,7 @@ def callee(op: Operation) -> str | None:
 def check_function(function: FuncOp) -> None:
     """Checks that a function with a body ends by returning what it declares."""
     last = function.body.block.last_op
-    if last is None or not (isinstance(last, ReturnOp) or last.name == "stablehlo.return"):
+    if last is None or last.name not in _RETURNS:
         raise error_at(function, f"@{function.sym_name.data} must end with a return")
     check_types(
         last, f"the results of @{function.sym_name.data}", last.operand_types, function.function_type.outputs.data

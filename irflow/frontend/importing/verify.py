@@ -1,6 +1,7 @@
 """Refuses programs that are ill-typed, or that use what irflow does not support."""
 
 import importlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -22,10 +23,11 @@ from xdsl.passes import ModulePass
 from xdsl.traits import IsTerminator
 
 from irflow.diagnostics import describe, error_at
+from irflow.dialects import flow
 from irflow.dialects.stablehlo import constraints
 from irflow.dialects.stablehlo.ops import HloOp
 from irflow.frontend.importing.functions import callee, verify_definition
-from irflow.ir.types import DTYPES
+from irflow.ir.types import DTYPES, element_type, static_shape
 from irflow_runtime.errors import CompileError
 
 _LISTED = 50
@@ -81,10 +83,21 @@ def _check(op: Operation) -> None:
         constraints.check(op)
     else:
         verify_definition(op)
+    if isinstance(op, flow.ConstantOp):
+        _check_constant(op)
+
+
+def _check_constant(op: flow.ConstantOp) -> None:
+    """The parser's own are right, but printed IR may have been edited."""
+    array, type_ = op.value.data.array, op.result.type
+    if not isinstance(type_, TensorType) or None in static_shape(op.result):
+        raise error_at(op, f"a constant needs a tensor type of static shape, not {type_}")
+    if array.dtype != DTYPES[element_type(op.result)] or array.size not in (1, math.prod(type_.get_shape())):
+        raise error_at(op, f"{array.size} elements of {array.dtype} are not a {type_}")
 
 
 def _unsupported_op(op: Operation) -> str | None:
-    if isinstance(op, FuncOp | ReturnOp) or op.name == "flow.constant":
+    if isinstance(op, FuncOp | ReturnOp | flow.ConstantOp):
         return None
     return _support("hlo" if isinstance(op, HloOp) else "linalg")(op)
 
@@ -92,10 +105,7 @@ def _unsupported_op(op: Operation) -> str | None:
 @cache
 def _support(front_end: str) -> Callable[[Operation], str | None]:
     """Loaded by name, as passes are, so that a program pays only for the front end that it needs."""
-    try:
-        return importlib.import_module(f"irflow.frontend.{front_end}.support").unsupported
-    except ModuleNotFoundError:
-        return lambda op: None
+    return importlib.import_module(f"irflow.frontend.{front_end}.support").unsupported
 
 
 def _unsupported_types(op: Operation, judged: dict[int, str | None]) -> Iterator[str]:

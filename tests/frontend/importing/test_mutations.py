@@ -1,0 +1,99 @@
+"""Damaged programs compile, or are refused with an `irflow.Error`. Nothing else may escape."""
+
+import contextlib
+import functools
+import random
+import re
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import irflow
+from tests.support import jax_text
+
+WORD = re.compile(r"%\w+|[a-z]+\.\w+|(?<=[x<])[a-z]+\d+(?=>)|\d+|\w+|\S")
+NUMBERS = ("0", "1", "2", "3", "-1", "7", "?", "2147483647", "9223372036854775807", "99999999999999999999")
+ELEMENTS = ("i1", "ui8", "i32", "i64", "bf16", "f32", "f64", "index", "complex<f32>", "i3")
+
+OTHER_DIALECTS = (
+    """#map = affine_map<(d0, d1) -> (d0, d1)>
+func.func @main(%x: tensor<2x4xf32>, %y: tensor<?xi32>) -> (tensor<8xf32>, tensor<2xi32>) {
+  %c = arith.constant dense_resource<w> : tensor<2xf32>
+  %one = arith.constant 1 : index
+  %e = tensor.empty() : tensor<2x4xf32>
+  %g = linalg.generic {indexing_maps = [#map, affine_map<(d0, d1) -> (d0)>, #map],
+      iterator_types = ["parallel", "parallel"]}
+      ins(%x, %c : tensor<2x4xf32>, tensor<2xf32>) outs(%e : tensor<2x4xf32>) {
+  ^bb0(%a: f32, %b: f32, %o: f32):
+    %s = arith.addf %a, %b : f32
+    linalg.yield %s : f32
+  } -> tensor<2x4xf32>
+  %r = tensor.collapse_shape %g [[0, 1]] : tensor<2x4xf32> into tensor<8xf32>
+  %t = tensor.extract_slice %y[%one] [2] [1] : tensor<?xi32> to tensor<2xi32>
+  return %r, %t : tensor<8xf32>, tensor<2xi32>
+}
+{-# dialect_resources: { builtin: { w: "0x040000000000803F00000040" } } #-}""",
+    """func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %t = "mhlo.tuple"(%x) : (tensor<3xf32>) -> tuple<tensor<3xf32>>
+  %f = "mhlo.fusion"(%t) ({
+  ^bb0(%p: tuple<tensor<3xf32>>):
+    %v = "mhlo.get_tuple_element"(%p) {index = 0 : i32} : (tuple<tensor<3xf32>>) -> tensor<3xf32>
+    %w = "mhlo.reverse"(%v) {dimensions = dense<0> : tensor<1xi64>} : (tensor<3xf32>) -> tensor<3xf32>
+    mhlo.return %w : tensor<3xf32>
+  }) {fusion_kind = #mhlo<fusion_kind kLoop>} : (tuple<tensor<3xf32>>) -> tensor<3xf32>
+  return %f : tensor<3xf32>
+}""",
+)
+
+
+@functools.cache
+def programs():
+    x, at = np.ones((3, 4), np.float32), np.int32([2, 0])
+    functions = (
+        lambda x, at: jax.nn.softmax(x @ x.T)[1:, ::2],
+        lambda x, at: x.at[at].add(x[at]),
+        lambda x, at: (jnp.argmax(x, 1), jnp.cumsum(at), jnp.pad(jnp.sort(at), 1)),
+        lambda x, at: jax.lax.conv(x[None], x[None, :, :2], (2,), "SAME"),
+        lambda x, at: jax.lax.fori_loop(0, at[0], lambda i, v: jax.lax.cond(i > 1, jnp.sin, jnp.abs, v), x),
+    )
+    return (*(jax_text(function, x, at) for function in functions), *OTHER_DIALECTS)
+
+
+def mutated(text, rng):
+    """One edit. Most keep the syntax right, so that they reach the checks behind the parser."""
+    words = list(WORD.finditer(text))
+    word, lines, kind = rng.choice(words), text.split("\n"), rng.randrange(10)
+    if kind == 0:
+        return (
+            text[: word.start()] + rng.choice(("", rng.choice(words)[0], chr(rng.randrange(256)))) + text[word.end() :]
+        )
+    if kind == 1:
+        lines.insert(rng.randrange(len(lines)), lines.pop(rng.randrange(len(lines))))
+        return "\n".join(lines)
+    if kind == 2:
+        return text[: word.start()] + text[word.start() + rng.choice((3, 20, 100, len(text))) :]
+    if kind in (3, 4):  # A size or an element type, everywhere.
+        pattern, choices = (r"(?<=[<x])\d+(?=x)", NUMBERS) if kind == 3 else (r"(?<=[<x ])[a-z]+\d+\b", ELEMENTS)
+        old, new = rng.choice(re.findall(pattern, text) or [""]), rng.choice(choices)
+        return re.sub(pattern, lambda found: new if found[0] == old else found[0], text)
+    shape = rng.choice((r"\d+", r"\d+", r"%\w+", r"[a-z]+\.\w+", r"\w+"))
+    similar = [other for other in words if re.fullmatch(shape, other[0])] or words
+    word = rng.choice(similar)
+    new = rng.choice(NUMBERS) if shape == r"\d+" else rng.choice(similar)[0]
+    return text[: word.start()] + new + text[word.end() :]
+
+
+@pytest.mark.parametrize("seeds", [range(400), pytest.param(range(400, 20_000), marks=pytest.mark.slow)], ids=str)
+def test_only_refusals_escape(seeds):
+    for seed in seeds:
+        rng = random.Random(seed)
+        text = mutated(rng.choice(programs()), rng)
+        try:
+            with contextlib.suppress(irflow.Error), warnings.catch_warnings(action="ignore"):
+                irflow.compile(text, cache=False)
+        except Exception as error:
+            error.add_note(f"seed {seed}:\n{text}")
+            raise
