@@ -308,8 +308,9 @@ class Evaluator:
 
         types = [b.u32, *self._part_types(op.results), *(part for parts in part_types for part in parts)]
         initial = gather(start, [self.parts(value) for value in op.iter_args])
-        first, last = self._index(self.values[op.lb]), self._index(self.values[op.ub])
-        if first.high < last.low:
+        first, last = self.values[op.lb], self.values[op.ub]
+        # Only if every lane leaves together: SwiftShader gives a lane that left early the values of a later round.
+        if isinstance(first, int) and isinstance(last, int) and first < last:
             return spread(b.loop_do(types, initial, lambda ids: (following := body(ids), more(following))))
         return spread(b.loop_while(types, initial, more, body))
 
