@@ -33,7 +33,7 @@ class Driver:
 _FOUR_LANES = Driver(30, 30, 4, 30, 4, 20, 200, 1000, 3000)
 _EIGHT_LANES = Driver(30, 4, 4, 40, 1, 10, 200, 400, 3000)
 _THREADS = 8
-_MAX_CODE = 12000
+_MAX_CODE = 2500
 
 
 class SoftwareModel:

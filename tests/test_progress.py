@@ -1,0 +1,36 @@
+import io
+import sys
+import threading
+
+import pytest
+
+from irflow import progress
+
+
+class Stream(io.StringIO):
+    def __init__(self, terminal):
+        super().__init__()
+        self.isatty, self.drawn = lambda: terminal, threading.Event()
+
+    def write(self, text):
+        if "fuse" in text:
+            self.drawn.set()
+        return super().write(text)
+
+
+def test_slow_work_shows_on_a_terminal(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := Stream(terminal=True))
+    monkeypatch.setattr(progress, "DELAY", 0)
+    with progress.Progress("compiling", total=3) as bar:
+        bar.begin("fuse")
+        assert stream.drawn.wait(60)
+    assert "compiling" in stream.getvalue()
+
+
+@pytest.mark.parametrize(("terminal", "delay"), [(False, 0), (True, 600)])
+def test_quick_work_and_pipes_are_silent(monkeypatch, terminal, delay):
+    monkeypatch.setattr(sys, "stderr", stream := Stream(terminal))
+    monkeypatch.setattr(progress, "DELAY", delay)
+    with progress.Progress("compiling", total=3) as bar:
+        bar.begin("fuse")
+    assert not stream.getvalue()
