@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes  # noqa: F401  Gives NumPy the name "bfloat16".
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ArrayAttr, IndexType, IntegerAttr, SymbolRefAttr, UnitAttr, i64
@@ -27,6 +26,8 @@ from xdsl.irdl import (
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure
+
+from irflow_runtime.dtypes import dtype_of
 
 # Names of attributes on other dialects' ops.
 TARGET = "flow.target"
@@ -84,7 +85,7 @@ class ElementsAttr(Data[Elements]):
             parser.parse_punctuation(",")
             digits = parser.parse_str_literal()
             try:
-                return Elements(np.frombuffer(bytes.fromhex(digits), np.dtype(dtype)))
+                return Elements(np.frombuffer(bytes.fromhex(digits), dtype_of(dtype)))
             except (TypeError, ValueError):
                 parser.raise_error(f"these are not the hexadecimal bytes of {dtype} elements")
 

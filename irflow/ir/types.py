@@ -1,10 +1,10 @@
 """Element types, and how they are stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from importlib import import_module
 from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
@@ -20,33 +20,50 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, SSAValue
 
+from irflow_runtime.dtypes import dtype_of
+
 I1, I8, I16, I32, I64 = (IntegerType(bits) for bits in (1, 8, 16, 32, 64))
 F16, BF16, F32, F64 = Float16Type(), BFloat16Type(), Float32Type(), Float64Type()
 C64, C128 = ComplexType(F32), ComplexType(F64)
 INDEX = IndexType()
 """64 bits on the host and 32 on the device, where a tensor of them is stored as i32."""
 
-DTYPES: dict[Attribute, np.dtype[Any]] = {
-    I1: np.dtype(np.bool_),
-    **{IntegerType(bits): np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{IntegerType(bits, Signedness.UNSIGNED): np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
-    F16: np.dtype(np.float16),
-    BF16: np.dtype(ml_dtypes.bfloat16),
-    F32: np.dtype(np.float32),
-    F64: np.dtype(np.float64),
-    C64: np.dtype(np.complex64),
-    C128: np.dtype(np.complex128),
+_NAMES: dict[Attribute, str] = {
+    **{IntegerType(bits): f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{IntegerType(bits, Signedness.UNSIGNED): f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{I1: "bool", F16: "float16", BF16: "bfloat16", F32: "float32", F64: "float64"},
+    **{C64: "complex64", C128: "complex128"},
 }
-_TYPES = {dtype: type_ for type_, dtype in DTYPES.items()}
-DTYPES |= {IntegerType(bits, Signedness.SIGNED): np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)}
-DTYPES[INDEX] = np.dtype(np.int32)
+_TYPES = {name: type_ for type_, name in _NAMES.items()}
+_NAMES |= {INDEX: "int32", **{IntegerType(bits, Signedness.SIGNED): f"int{bits}" for bits in (8, 16, 32, 64)}}
+
+
+class _Dtypes(Mapping[Attribute, np.dtype[Any]]):
+    """Makes each dtype on demand, because importing bfloat16's library takes longer than most compiles."""
+
+    def __getitem__(self, element: Attribute) -> np.dtype[Any]:
+        return dtype_of(_NAMES[element])
+
+    def __iter__(self) -> Iterator[Attribute]:
+        return iter(_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NAMES)
+
+
+DTYPES = _Dtypes()
 
 Size = int | SSAValue
 """A dimension: a number, or the host's index value that holds it."""
 
 
 def type_of_dtype(dtype: np.dtype[Any]) -> Attribute:
-    return _TYPES[dtype]
+    return _TYPES[dtype.name]
+
+
+def finfo(element: Attribute) -> Any:
+    """The limits of a floating-point type, as `np.finfo` gives them."""
+    return import_module("ml_dtypes" if element == BF16 else "numpy").finfo(DTYPES[element])
 
 
 def byte_size(element: Attribute) -> int:

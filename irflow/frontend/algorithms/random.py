@@ -7,14 +7,25 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
-import ml_dtypes
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Attribute, SSAValue
 
 from irflow.ir.builder import Body, Builder
 from irflow.ir.index import Index
 from irflow.ir.scalar import Scalar
-from irflow.ir.types import DTYPES, F32, F64, I1, I32, I64, Size, bit_width, dynamic_sizes, element_type, is_float
+from irflow.ir.types import (
+    F32,
+    F64,
+    I1,
+    I32,
+    I64,
+    Size,
+    bit_width,
+    dynamic_sizes,
+    element_type,
+    finfo,
+    is_float,
+)
 from irflow.ir.values import shape_of
 
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -147,4 +158,4 @@ def rng(
 
 
 def _digits(element: Attribute) -> int:
-    return int(ml_dtypes.finfo(DTYPES[element]).nmant) + 1
+    return int(finfo(element).nmant) + 1

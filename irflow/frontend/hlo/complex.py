@@ -11,8 +11,9 @@ from xdsl.dialects.builtin import ComplexType
 from xdsl.ir import Attribute, Operation
 
 from irflow.frontend.hlo import real
-from irflow.frontend.hlo.real import copysign, finfo, is_finite, is_inf, is_nan
+from irflow.frontend.hlo.real import copysign, is_finite, is_inf, is_nan
 from irflow.ir.scalar import Scalar
+from irflow.ir.types import finfo
 
 _LN2 = math.log(2)
 

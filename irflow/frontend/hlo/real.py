@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
-import ml_dtypes
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Attribute
 
 from irflow.ir.scalar import Operand, Scalar
-from irflow.ir.types import BF16, DTYPES, F16, F32, bit_width, is_float
+from irflow.ir.types import BF16, F16, F32, bit_width, finfo, is_float
 
 Function = Callable[..., Scalar]
 
@@ -27,10 +26,6 @@ floor, roundeven = map(primitive, ("floor", "roundeven"))
 
 def copysign(size: Operand, sign: Scalar) -> Scalar:
     return sign.builder.op("math.copysign", size, sign)
-
-
-def finfo(type_: Attribute) -> Any:
-    return ml_dtypes.finfo(DTYPES[type_])
 
 
 def working_type(type_: Attribute) -> Attribute:

@@ -12,9 +12,9 @@ from numpy.polynomial import chebyshev
 from xdsl.ir import Attribute, SSAValue
 
 from irflow.frontend.hlo import series
-from irflow.frontend.hlo.real import copysign, exp, finfo, floor, is_inf, log, log1p, powf, roundeven, sin, sqrt, tan
+from irflow.frontend.hlo.real import copysign, exp, floor, is_inf, log, log1p, powf, roundeven, sin, sqrt, tan
 from irflow.ir.scalar import Scalar
-from irflow.ir.types import DTYPES, F32
+from irflow.ir.types import DTYPES, F32, finfo
 
 _DIGAMMA_ROOT = Fraction("1.4616321449683623412626595423257213284681962")
 _BERNOULLI = "1/6 -1/30 1/42 -1/30 5/66 -691/2730 7/6 -3617/510 43867/798 -174611/330 854513/138 -236364091/2730"

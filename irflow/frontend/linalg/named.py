@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
-import ml_dtypes
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, ComplexType
 from xdsl.dialects.linalg.ops import GenericOp, YieldOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -18,7 +17,7 @@ from irflow.ir import affine
 from irflow.ir.index import Index
 from irflow.ir.nest import Access
 from irflow.ir.scalar import Scalar, ScalarBuilder
-from irflow.ir.types import DTYPES, I1, element_type, is_float, is_integer, is_tensor, static_shape
+from irflow.ir.types import I1, element_type, finfo, is_float, is_integer, is_tensor, static_shape
 from irflow.ir.values import constant_scalar
 
 Maps = Sequence[Sequence[Index]]
@@ -222,7 +221,7 @@ def softmax(b: Lowering, x: SSAValue, axis: int, masked: bool = False) -> SSAVal
     def against(source: SSAValue, row: SSAValue, combine: Callable[[Scalar, Scalar], Scalar]) -> SSAValue:
         return b.generate(shape, lambda at, *p: combine(read(at, source, p), read(at, row, _without(p, [axis]))))
 
-    lowest = float(ml_dtypes.finfo(DTYPES[element]).min) if masked else -math.inf
+    lowest = float(finfo(element).min) if masked else -math.inf
     powers = against(x, along(x, lowest, Scalar.maximum), lambda value, top: _apply("exp", value - top))
     # Any other row sums to at least 1.
     return against(
