@@ -2,6 +2,7 @@
 BIN := .venv/bin
 SETUP := pyproject.toml scripts/setup.sh
 
+.NOTPARALLEL:
 .PHONY: help setup demo test test-slow lint bench frameworks
 
 help:
@@ -10,7 +11,7 @@ help:
 	@echo "make test        run the tests (ARGS goes to pytest)"
 	@echo "make test-slow   run the tests that download published models or take minutes"
 	@echo "make lint        check style, types and the layering of imports"
-	@echo "make bench       install the peers and lavapipe 26, and run the benchmark (ARGS goes to it)"
+	@echo "make bench       install the frameworks, the peers and lavapipe 26, and run the benchmark (ARGS goes to it)"
 	@echo "make frameworks  add PyTorch, ONNX and torch-mlir to .venv"
 
 setup: .venv/.has-core
@@ -39,5 +40,5 @@ lint: setup
 	$(BIN)/lint-imports
 	$(BIN)/pyright
 
-bench: .venv/.has-peers
+bench: frameworks .venv/.has-peers
 	$(BIN)/python -m benchmarks.run $(ARGS)

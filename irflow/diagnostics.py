@@ -24,7 +24,7 @@ def origins(location: Attribute, name: str = "") -> Iterator[tuple[str, FileLine
     elif isinstance(location, CallSiteLoc):
         yield from origins(location.parameters[0], name)
     elif isinstance(location, FusedLoc):
-        for part in location.locations:
+        for part in cast(ArrayAttr[Attribute], location.locations):
             yield from origins(part, name)
 
 

@@ -13,9 +13,6 @@ APT_PACKAGES=(
   spirv-tools vulkan-validationlayers # What the tests check shaders and Vulkan calls with.
   g++ libfmt-dev                      # To build Kompute.
 )
-export UV_FIND_LINKS=${UV_FIND_LINKS:-${PIP_FIND_LINKS:-}}
-[ -n "$UV_FIND_LINKS" ] || unset UV_FIND_LINKS
-if [ -n "${PIP_INDEX_URL:-}" ]; then export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$PIP_INDEX_URL}; fi
 
 say() { printf 'setup: %s\n' "$*" >&2; }
 fail() { say "$@"; exit 1; }
@@ -68,28 +65,45 @@ install_uv() {
   .tools/bin/python -m pip install --quiet 'uv>=0.9'
 }
 
-install() {
+# uv reads none of pip's settings, so a mirror, a folder of wheels or a certificate that pip knows is passed on.
+follow_pip() {
+  local uv_name=$1 pip_name=$2 key=$3 value
+  value=${!uv_name:-${!pip_name:-$(.tools/bin/python -m pip config get "global.$key" 2>/dev/null || true)}}
+  [ -z "$value" ] || export "$uv_name=$value"
+}
+
+prepare_uv() {
   install_uv
-  "$UV" pip install --quiet --python .venv/bin/python "$@"
+  follow_pip UV_DEFAULT_INDEX PIP_INDEX_URL index-url
+  follow_pip UV_FIND_LINKS PIP_FIND_LINKS find-links
+  follow_pip SSL_CERT_FILE PIP_CERT cert
+}
+
+install() {
+  "$UV" pip install --quiet --compile-bytecode --python .venv/bin/python "$@"
 }
 
 core() {
   install_system_packages
-  install_uv
+  prepare_uv
   .venv/bin/python -c '' 2>/dev/null || "$UV" venv --quiet --allow-existing --python '>=3.11' .venv
   say "installing irflow, JAX, the samples' libraries and the test tools in .venv"
   install -e '.[jax]' --group dev --group samples
   say "installing Kompute, whose first build takes about two minutes"
   install -e '.[kompute]' || say "Kompute did not build. irflow will use its direct Vulkan runtime; Kompute's tests will fail."
+  # Where Python may not write bytecode as it goes, each start would otherwise take seconds.
+  .venv/bin/python -m compileall -q irflow runtime spirv
   .venv/bin/irflow devices >&2 || say "irflow can compile here, but needs a Vulkan driver to run programs"
 }
 
 frameworks() {
+  prepare_uv
   say "installing PyTorch, ONNX, torch-mlir and transformers in .venv"
   install -e '.[torch,onnx]' --group frameworks
 }
 
 peers() {
+  prepare_uv
   say "installing IREE and ncnn in .venv"
   install --group bench
   [ ! -d .peers/lavapipe/share/vulkan ] || return 0

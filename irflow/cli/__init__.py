@@ -1,5 +1,7 @@
 """The `irflow` command."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -16,6 +18,12 @@ BROKEN_PIPE = 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Without `arguments`, this is the whole process, and takes them from the command line."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Collecting while xDSL is imported, and again on exit, would be a third of a small compile.
+        gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

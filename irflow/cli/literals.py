@@ -54,7 +54,7 @@ def parse_literal(text: str) -> NDArray[Any] | float:
         return np.broadcast_to(values.reshape(()), shape)
     if values.size != count:
         raise ArgumentError(f"{extents}{element} has {count} elements, but {values.size} are given")
-    _check_rows(contents, shape, dtype)
+    _check_rows(contents or "", shape, dtype)
     return values.reshape(shape)
 
 
@@ -88,7 +88,7 @@ def _elements(contents: str, dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.array([_number(token, dtype) for token in tokens], dtype)
     if len(tokens) % 2:
         raise ArgumentError("each complex element is two numbers: its real and its imaginary part")
-    return _elements(contents, np.zeros(0, dtype).real.dtype).view(dtype)
+    return _elements(contents, np.finfo(dtype).dtype).view(dtype)
 
 
 def _number(token: str, dtype: np.dtype[Any]) -> float:

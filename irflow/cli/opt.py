@@ -32,7 +32,8 @@ def opt_command(options: argparse.Namespace) -> None:
     try:
         passes = [made for spec in parse_pipeline(options.passes) for made in _passes(spec, stages)]
     except (ArgSpecParseError, ValueError) as error:
-        raise ArgumentError(f"cannot read the passes {options.passes!r}: {getattr(error, 'msg', error)}") from None
+        cause = str(error).strip().rpartition("\n")[2]
+        raise ArgumentError(f"cannot read the passes {options.passes!r}: {cause}") from None
     context, texts = new_context(), list[str]()
     module = read_source(context, read_program(options.source))
     if options.target is not None:

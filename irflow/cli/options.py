@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import math
-import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -115,6 +114,5 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    arguments = sys.argv[1:] if arguments is None else arguments
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return _parser().parse_args(arguments or ["--help"])

@@ -53,7 +53,7 @@ def mismatch(got: Array, want: Array) -> str | None:
     if want.dtype.kind in "biu":
         wrong = got != want
     else:
-        tolerance, wide = TOLERANCES[want.real.dtype.name], np.complex128 if want.dtype.kind == "c" else np.float64
+        tolerance, wide = TOLERANCES[np.real(want).dtype.name], np.complex128 if want.dtype.kind == "c" else np.float64
         with np.errstate(all="ignore"):
             sizes = np.abs(want.astype(wide))
             sizes = sizes[np.isfinite(sizes) & (sizes > 0)]

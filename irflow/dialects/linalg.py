@@ -120,7 +120,7 @@ def read_results(parser: Parser) -> list[Attribute]:
     if not parser.parse_optional_punctuation("->"):
         return []
     types = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
-    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type) if types is None else types
+    return [*(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type) if types is None else types)]
 
 
 class _GenericSyntax(GenericOp):

@@ -161,7 +161,7 @@ class AttributeParser(XdslParser):
             return TensorType(type_.element_type, type_.get_shape())
         return type_
 
-    def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: bool) -> Attribute:
+    def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: bool) -> Any:
         """Parses what follows `#name` or `!name`. An attribute of an unknown dialect is kept as a string."""
         name, sigil = attr_or_dialect_name, "!" if is_type else "#"
         bracketed = self.token.text == "<"

@@ -38,7 +38,7 @@ def from_numbers(text: bytes, shape: Sequence[int], dtype: np.dtype[Any], *, sig
             raise ValueError(f"the constant has no elements, but its type needs {count}")
         return np.zeros(0, dtype)
     _check_structure(text.translate(None, _NOT_STRUCTURE), shape, b"(,)" if dtype.kind == "c" else b"")
-    part = np.zeros(0, dtype).real.dtype
+    part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
     chunks = [_convert(words, part, signless) for words in _words(text)]
     return (chunks[0] if len(chunks) == 1 else np.concatenate(chunks)).view(dtype)[:count]
 

@@ -287,7 +287,7 @@ class Parser(AttributeParser):
 def _unchecked(kind: type[_A], **parameters: object) -> _A:
     """An attribute that is right by construction. Verifying its location would cost more than parsing an op."""
     attribute = object.__new__(kind)
-    attribute.__dict__.update(parameters)
+    cast(Any, attribute).__dict__.update(parameters)
     return attribute
 
 

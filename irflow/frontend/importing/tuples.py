@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, TupleType
@@ -80,7 +81,7 @@ class _Flattener:
     def _flatten_op(self, op: Operation, block: Block) -> bool:
         """Tells whether `op` is left for erasing, once its users are."""
         if op.name == "stablehlo.tuple":
-            check_types(op, "the results", op.result_types, [TupleType(tuple(op.operand_types))])
+            check_types(op, "the results", op.result_types, [TupleType(cast(Any, tuple(op.operand_types)))])
             values = self._flat(op.operands)
         elif op.name == "stablehlo.get_tuple_element":
             values = self._element(op)
