@@ -62,21 +62,19 @@ install_uv() {
   have python3 || fail "Python 3 is missing: install it and try again"
   say "installing uv in .tools"
   python3 -m venv --clear .tools || fail "Python's venv module is missing (on Debian and Ubuntu: python3-venv)"
-  .tools/bin/python -m pip install --quiet 'uv>=0.9'
+  .tools/bin/python -m pip install --quiet --disable-pip-version-check 'uv>=0.9'
 }
 
 # uv reads none of pip's settings, so a mirror, a folder of wheels or a certificate that pip knows is passed on.
 follow_pip() {
-  local uv_name=$1 pip_name=$2 key=$3 value
-  value=${!uv_name:-${!pip_name:-$(.tools/bin/python -m pip config get "global.$key" 2>/dev/null || true)}}
-  [ -z "$value" ] || export "$uv_name=$value"
-}
-
-prepare_uv() {
-  install_uv
-  follow_pip UV_DEFAULT_INDEX PIP_INDEX_URL index-url
-  follow_pip UV_FIND_LINKS PIP_FIND_LINKS find-links
-  follow_pip SSL_CERT_FILE PIP_CERT cert
+  local settings pair name value
+  settings=$(.tools/bin/python -m pip config list)
+  for pair in UV_DEFAULT_INDEX=index-url UV_FIND_LINKS=find-links SSL_CERT_FILE=cert; do
+    name=${pair%=*}
+    # The environment's settings are listed first, and win.
+    value=$(sed -nE "/^(:env:|global|install)\\.${pair#*=}='(.*)'$/{s//\\2/p;q;}" <<<"$settings")
+    [ -n "${!name:-}" ] || [ -z "$value" ] || export "$name=$value"
+  done
 }
 
 install() {
@@ -85,7 +83,8 @@ install() {
 
 core() {
   install_system_packages
-  prepare_uv
+  install_uv
+  follow_pip
   .venv/bin/python -c '' 2>/dev/null || "$UV" venv --quiet --allow-existing --python '>=3.11' .venv
   say "installing irflow, JAX, the samples' libraries and the test tools in .venv"
   install -e '.[jax]' --group dev --group samples
@@ -97,13 +96,13 @@ core() {
 }
 
 frameworks() {
-  prepare_uv
+  follow_pip
   say "installing PyTorch, ONNX, torch-mlir and transformers in .venv"
   install -e '.[torch,onnx]' --group frameworks
 }
 
 peers() {
-  prepare_uv
+  follow_pip
   say "installing IREE and ncnn in .venv"
   install --group bench
   [ ! -d .peers/lavapipe/share/vulkan ] || return 0
