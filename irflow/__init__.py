@@ -15,11 +15,14 @@ from irflow_runtime import (
     Device,
     DeviceArray,
     DeviceError,
+    DeviceInfo,
     Error,
     ExecutionError,
     Module,
     Program,
     Target,
+    Timing,
+    devices,
     load,
 )
 
@@ -33,12 +36,15 @@ __all__ = [
     "Device",
     "DeviceArray",
     "DeviceError",
+    "DeviceInfo",
     "Error",
     "ExecutionError",
     "Module",
     "Program",
     "Target",
+    "Timing",
     "compile",
+    "devices",
     "jit",
     "load",
 ]
@@ -49,4 +55,8 @@ def __getattr__(name: str) -> Any:
         from irflow.bridges.jax import jit
 
         return jit
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("irflow")
     raise AttributeError(f"module 'irflow' has no attribute {name!r}")

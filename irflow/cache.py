@@ -19,7 +19,7 @@ from typing import NamedTuple
 import irflow_runtime
 from irflow.tuning import fingerprint
 from irflow_runtime.errors import Error
-from irflow_runtime.files import cache_folder, write_atomically
+from irflow_runtime.files import cache_folder, discard, newest_first, write_atomically
 from irflow_runtime.module import Module
 from irflow_runtime.target import Target
 
@@ -123,18 +123,12 @@ class Entry:
 
 def _trim(folder: Path, limit: int) -> None:
     """Removes the entries used longest ago. A module that is loaded from one keeps its mapping."""
-    files: dict[str, os.stat_result] = {}
-    for item in os.scandir(folder):
-        with contextlib.suppress(OSError):
-            files[item.name] = item.stat()
-    total, now = 0, time.time()
-    for name, status in sorted(files.items(), key=lambda item: -item[1].st_mtime_ns):
-        key, suffix = os.path.splitext(name)
-        if suffix == ".irfb":
+    files, total, now = newest_first(folder), 0, time.time()
+    for path, status in files.items():
+        if path.suffix == ".irfb":
             total += status.st_size
-            stale = [name, f"{key}.json"] if total > limit else []
-        else:
-            stale = [name] if f"{key}.irfb" not in files and now - status.st_mtime > ABANDONED_AFTER else []
-        for unwanted in stale:
-            with contextlib.suppress(OSError):
-                os.unlink(folder / unwanted)
+            if total > limit:
+                discard(path)
+                discard(path.with_suffix(".json"))
+        elif path.with_suffix(".irfb") not in files and now - status.st_mtime > ABANDONED_AFTER:
+            discard(path)

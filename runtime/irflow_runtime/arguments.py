@@ -49,8 +49,6 @@ class Signature:
             if type(value) is DeviceArray:
                 if value._engine is not engine:
                     raise ArgumentError(f"argument {position} is on another Device: move it with device.put")
-                if value._memory is None:
-                    raise ArgumentError(f"argument {position} was donated to an earlier call: use that call's result")
             elif type(value) is not np.ndarray:
                 value = self._convert(position, value)
             if value.dtype != dtype and value.dtype.name != port.dtype:

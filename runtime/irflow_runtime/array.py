@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from irflow_runtime.dtypes import type_text
 from irflow_runtime.engine import Engine
-from irflow_runtime.errors import ArgumentError
+from irflow_runtime.errors import ArgumentError, Error
 from irflow_runtime.memory import Allocation
 
 if TYPE_CHECKING:
@@ -55,20 +55,27 @@ class DeviceArray:
 
     def block_until_ready(self) -> "DeviceArray":
         """Returns the array. A call returns only when its results are ready, so there is nothing to wait for."""
-        with self._engine:
-            self._require_memory()
+        self._engine.use(self._live_memory)
         return self
 
-    def _require_memory(self) -> None:
+    def _live_memory(self) -> Allocation:
         if self._memory is None:
             raise ArgumentError("this array was donated to a call, which has overwritten it: use that call's result")
+        return self._memory
+
+    def _read(self) -> NDArray[Any]:
+        self._live_memory()
+        return self._engine.read(self._address, self.nbytes).view(self._dtype).reshape(self._shape)
+
+    def _share(self) -> "DeviceArray":
+        memory = self._live_memory()
+        memory.shared = True
+        return DeviceArray(self._engine, memory, self._address, self._shape, self._dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a DeviceArray cannot be read without a copy")
-        with self._engine as engine:
-            self._require_memory()
-            array = engine.read(self._address, self.nbytes).view(self._dtype).reshape(self._shape)
+        array = self._engine.use(self._read)
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def item(self) -> Any:
@@ -86,12 +93,26 @@ class DeviceArray:
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("a DeviceArray without dimensions has no length")
+        return self._shape[0]
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else str(self)
+
+    def __str__(self) -> str:
+        """The values, or the type if they are gone."""
+        try:
+            return str(self.__array__())
+        except Error:
+            return repr(self)
+
     def __copy__(self) -> "DeviceArray":
-        with self._engine as engine:
-            self._require_memory()
-            assert self._memory is not None
-            self._memory.shared = True
-            return DeviceArray(engine, self._memory, self._address, self._shape, self._dtype)
+        return self._engine.use(self._share)
 
     def __deepcopy__(self, memo: object) -> "DeviceArray":
         return self.__copy__()

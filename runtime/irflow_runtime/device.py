@@ -2,7 +2,9 @@
 
 import importlib.util
 from dataclasses import dataclass
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
+
+from numpy.typing import NDArray
 
 from irflow_runtime.arguments import host_array
 from irflow_runtime.array import DeviceArray
@@ -122,11 +124,12 @@ class Device:
         if isinstance(array, DeviceArray) and array._engine is self._engine:
             return array.block_until_ready()
         data = host_array(array, "put")
-        dtype = dtype_of(data.dtype.name)
-        with self._engine as engine:
-            memory = engine.heap.allocate(data.nbytes)
-            engine.write(memory.address, data, dtype)
-            return DeviceArray(engine, memory, memory.address, data.shape, dtype)
+        return self._engine.use(self._upload, data)
+
+    def _upload(self, data: NDArray[Any]) -> DeviceArray:
+        dtype, memory = dtype_of(data.dtype.name), self._engine.heap.allocate(data.nbytes)
+        self._engine.write(memory.address, data, dtype)
+        return DeviceArray(self._engine, memory, memory.address, data.shape, dtype)
 
     def close(self) -> None:
         """Frees everything on the device. Its programs and arrays then refuse to be used."""

@@ -6,9 +6,8 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
-from types import TracebackType
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +16,12 @@ from irflow_runtime.drivers.backend import COPY, SLAB_SHIFT, Backend, Bytes, Com
 from irflow_runtime.drivers.loader import DeviceLostError
 from irflow_runtime.errors import DeviceError
 from irflow_runtime.kernel import Kernel
-from irflow_runtime.memory import Heap
+from irflow_runtime.memory import Heap, in_blocks
 from irflow_runtime.target import MIB
 
 STAGING_BYTES = 16 * MIB
+MAX_UNCACHED_READ_BYTES = 1 << 16
+"""Beyond this, a copy to cached memory is quicker than reading memory that the host does not cache."""
 MAX_SUBMISSION_COMMANDS = 1024
 MAX_SUBMISSION_WORK = {True: 2e9, False: 3e10}
 """For software drivers and for GPUs: a fraction of a second, well under a watchdog's two."""
@@ -32,6 +33,8 @@ open_before_fork: set[str] = set()
 """In a forked child, the names of the devices that its parent had open."""
 
 _open: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
 
 
 class Queue:
@@ -66,7 +69,7 @@ class Queue:
 
 
 class Engine:
-    """Everything but `close` and `dropped` is used only inside `with engine:`, at whose end no work is pending."""
+    """Everything but `close` and `dropped` is used only inside `use`, at whose end no work is pending."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.target = backend, backend.target
@@ -76,38 +79,44 @@ class Engine:
         """The shaders of programs that have gone, to be freed by whoever next holds the lock."""
         self._lock = threading.RLock()
         self._refusal: str | None = None
-        self._closed = False
+        self._busy = self._closing = self._closed = False
         self._shaders: dict[Kernel, Shader] = {}
-        self._staging: tuple[int, Bytes] | None = None
+        self._staging: int | None = None
+        """The staging slab's number."""
+        self._staged = 0
+        """How much of it queued uploads may still need."""
         _open.add(self)
         # Exit handlers run last first, and Kompute cannot destroy anything after its own has run.
         atexit.unregister(_close_all)
         atexit.register(_close_all)
 
-    def __enter__(self) -> "Engine":
-        self._lock.acquire()
-        try:
+    def use(self, action: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """Runs `action` and its queued work. Not a context manager, whose lock Ctrl-C could leave held."""
+        with self._lock:
             if self._refusal is not None:
                 raise DeviceError(self._refusal)
-            if self.dropped:
-                self._free_dropped()
-        except BaseException:
-            self._lock.release()
-            raise
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        try:
-            if error is not None:
-                self.queue.discard()
-                if isinstance(error, DeviceLostError):
-                    self._refusal = (
-                        f"{self.target.name} was lost, and its arrays and programs with it: open a new Device"
-                    )
-        finally:
-            self._lock.release()
-        if isinstance(error, MemoryError):
-            raise DeviceError(f"out of host memory: {error}") from error
+            if self._busy:
+                raise DeviceError(
+                    "a signal handler or finalizer cannot use a device in the middle of a call to it: "
+                    "set a flag there, and act when the call returns"
+                )
+            try:
+                self._busy, self._staged = True, 0
+                self.queue.discard()  # What an earlier action left when it failed.
+                if self.dropped:
+                    self._free_dropped()
+                result = action(*arguments)
+                self.queue.flush()
+                return result
+            except DeviceLostError:
+                self._refusal = f"{self.target.name} was lost, and its arrays and programs with it: open a new Device"
+                raise
+            except MemoryError as error:
+                raise DeviceError(f"out of host memory: {error}") from error
+            finally:
+                self._busy = False
+                if self._closing:
+                    self.close()
 
     def acquire_shaders(self, kernels: Sequence[Kernel]) -> list[Shader]:
         """Programs with equal kernels share their pipelines. Append the result to `dropped` to give it back."""
@@ -124,25 +133,23 @@ class Engine:
                 if not shader.users:
                     unused.add(self._shaders.pop(shader.kernel))
         self.backend.forget(unused)
-        # While a program is left, an empty slab may be what its pipelines are built on.
-        if not self._shaders:
-            self.heap.trim(keep=self.backend.first_slab_bytes)
+        self.heap.trim(only_spare=True)
 
     def _stage(self) -> tuple[int, Bytes]:
+        """The staging slab's address and memory."""
         if self._staging is None:
             number = next(self.heap.numbers)
-            view = self.backend.create_slab(number, STAGING_BYTES, staging=True)
-            assert view is not None
-            self._staging = (number << SLAB_SHIFT, view)
-        return self._staging
+            self.backend.create_slab(number, STAGING_BYTES, staging=True)
+            self._staging = number
+        return self._staging << SLAB_SHIFT, self.backend.views[self._staging]
 
     def write(self, address: int, array: NDArray[Any], dtype: np.dtype[Any]) -> None:
         """Stores an array of any layout and byte order as row-major `dtype`."""
         if not array.size:
             return
-        self.queue.flush()
         view = self.heap.view(address, array.nbytes)
         if view is not None:
+            self.queue.flush()
             np.ndarray(array.shape, dtype, view)[...] = array
             self.backend.after_host_write(address, array.nbytes)
             return
@@ -150,17 +157,20 @@ class Engine:
         data = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
         for start in range(0, data.size, window.size):
             part = data[start : start + window.size]
-            window[: part.size] = part
-            self.backend.after_host_write(staging, part.size)
-            self.queue.copy(staging, address + start, part.size)
-            self.queue.flush()
+            if self._staged + part.size > window.size:
+                self.queue.flush()
+                self._staged = 0
+            window[self._staged : self._staged + part.size] = part
+            self.backend.after_host_write(staging + self._staged, part.size)
+            self.queue.copy(staging + self._staged, address + start, part.size)
+            self._staged += in_blocks(part.size)
 
     def read(self, address: int, size: int) -> Bytes:
         """A copy of device memory, after all queued work."""
         if not size:
             return np.empty(0, np.uint8)
         view = self.heap.view(address, size)
-        if view is not None:
+        if view is not None and (size <= MAX_UNCACHED_READ_BYTES or self.backend.reads_quickly(address)):
             self.queue.flush()
             self.backend.before_host_read(address, size)
             return view.copy()
@@ -179,10 +189,12 @@ class Engine:
         if not self._lock.acquire(timeout=timeout):
             return
         try:
-            if not self._closed:
-                self._closed, self._refusal = True, f"the device {self.target.name} is closed"
-                self._staging = None
-                self.heap.slabs.clear()
+            if self._closed:
+                return
+            # From a signal handler, in the middle of a call, the end of that call does the rest.
+            self._closing, self._refusal = True, f"the device {self.target.name} is closed"
+            if not self._busy:
+                self._closed = True
                 self.backend.close()
         finally:
             self._lock.release()

@@ -77,7 +77,7 @@ def _written_scalars(program: HostProgram) -> Iterator[int]:
 
 
 class Executor:
-    """Its actions run inside `with engine:`. They do not refer back to it, so that a dropped program goes at once."""
+    """Its actions run inside `Engine.use`. They do not refer back to it, so that a dropped program goes at once."""
 
     def __init__(self, engine: Engine, program: HostProgram, shaders: Sequence[Shader]) -> None:
         self._engine, self._shaders = engine, shaders

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from irflow_runtime.errors import ArtifactError
@@ -10,9 +11,26 @@ from irflow_runtime.errors import ArtifactError
 
 def cache_folder() -> Path:
     """The root of irflow's caches."""
+    if chosen := os.environ.get("IRFLOW_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
     import platformdirs
 
-    return Path(os.environ.get("IRFLOW_CACHE_DIR") or platformdirs.user_cache_dir("irflow"))
+    return Path(platformdirs.user_cache_dir("irflow"))
+
+
+def newest_first(folder: Path) -> dict[Path, os.stat_result]:
+    """The files of a cache, which other processes may be changing."""
+    files = []
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            with contextlib.suppress(OSError):
+                files.append((path, path.stat()))
+    return dict(sorted(files, key=lambda file: -file[1].st_mtime_ns))
+
+
+def discard(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def as_path(path: object) -> Path:
@@ -23,22 +41,33 @@ def as_path(path: object) -> Path:
 
 def write_atomically(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview]) -> None:
     """Replaces the file once all of it is on disk. If that fails, what was there stays."""
-    given = as_path(path)
-    destination = Path(os.path.realpath(given))
-    temporary = destination.parent / f".{destination.name[:40]}.{os.urandom(6).hex()}.part"
+    write_together({as_path(path): chunks})
+
+
+def write_together(files: Mapping[Path, Iterable[bytes | memoryview]]) -> None:
+    """Replaces the files, in order, once all of them are on disk."""
+    parts: dict[Path, tuple[Path, Path]] = {}
+    given = None
     try:
-        if given.exists() and not given.is_file():
-            # A pipe or a device, such as /dev/stdout, must not be replaced.
-            with given.open("wb") as file:
+        for given, chunks in files.items():
+            if given.exists() and not given.is_file():
+                # A pipe or a device, such as /dev/stdout, must not be replaced.
+                with given.open("wb") as file:
+                    file.writelines(chunks)
+                continue
+            destination = Path(os.path.realpath(given))
+            part = destination.parent / f".{destination.name[:40]}.{os.urandom(6).hex()}.part"
+            parts[given] = (part, destination)
+            with part.open("xb") as file:
+                with contextlib.suppress(OSError):
+                    shutil.copymode(destination, part)
                 file.writelines(chunks)
-            return
-        with temporary.open("xb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, destination)
+                file.flush()
+                os.fsync(file.fileno())
+        for given in parts:
+            os.replace(*parts[given])
     except OSError as error:
         raise ArtifactError(f"cannot write {given}: {error.strerror or error}") from error
     finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+        for part, _ in parts.values():
+            discard(part)

@@ -58,6 +58,10 @@ class Kernel:
     traffic: Count = Count(0)
     """An estimate of the bytes that one dispatch must read and write."""
 
+    @property
+    def push_constant_bytes(self) -> int:
+        return 4 * (len(self.operands) + sum(self.scalar_words))
+
 
 def grid(workgroups: int) -> tuple[int, int, int]:
     """The arguments of vkCmdDispatch."""

@@ -34,7 +34,6 @@ class Allocation:
 @dataclass
 class Slab:
     size: int
-    view: Bytes | None
     gaps: list[Span]
     """The free ranges, in order, never touching each other."""
 
@@ -100,18 +99,21 @@ class Heap:
             except OutOfMemoryError:
                 return
 
-    def trim(self, keep: int = 0) -> None:
-        """Returns the empty slabs of more than `keep` bytes to the driver."""
+    def trim(self, only_spare: bool = False) -> None:
+        """Returns empty slabs to the driver. `only_spare` keeps a first one, and any that pipelines are built on."""
         self._collect()
         for number, slab in list(self.slabs.items()):
-            if slab.size > keep and slab.gaps == [(number << SLAB_SHIFT, slab.size)]:
+            first = len(self.slabs) == 1 and slab.size <= self._backend.first_slab_bytes
+            if only_spare and (first or self._backend.has_pipelines(number)):
+                continue
+            if slab.gaps == [(number << SLAB_SHIFT, slab.size)]:
                 self._finish_work()
                 del self.slabs[number]
                 self._backend.destroy_slab(number)
 
     def view(self, address: int, size: int) -> Bytes | None:
         """The memory itself, if the host can reach it. It is valid until the next allocation."""
-        view, offset = self.slabs[address >> SLAB_SHIFT].view, address & OFFSET_MASK
+        view, offset = self._backend.views.get(address >> SLAB_SHIFT), address & OFFSET_MASK
         return None if view is None else view[offset : offset + size]
 
     def _collect(self) -> None:
@@ -134,12 +136,13 @@ class Heap:
             return False
         number, slab = next(reversed(self.slabs.items()))
         more = min(wanted, self._limit - slab.size)
-        view = self._backend.grow_slab(number, slab.size + more) if more >= least else None
-        if view is not None:
-            slab.give((number << SLAB_SHIFT) + slab.size, more)
-            slab.size, slab.view = slab.size + more, view
-        return view is not None
+        if more < least or not self._backend.grow_slab(number, slab.size + more):
+            return False
+        slab.size += more
+        slab.give((number << SLAB_SHIFT) + slab.size - more, more)
+        return True
 
     def _add(self, size: int) -> None:
         number = next(self.numbers)
-        self.slabs[number] = Slab(size, self._backend.create_slab(number, size), [(number << SLAB_SHIFT, size)])
+        self._backend.create_slab(number, size)
+        self.slabs[number] = Slab(size, [(number << SLAB_SHIFT, size)])

@@ -1,5 +1,6 @@
 """A module that is loaded on a device."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ SPARE_ARGUMENT_BYTES = 32 * MIB
 
 
 class _Loaded:
-    """All that a program holds on the device. Used only inside `with engine:`."""
+    """All that a program holds on the device. Used only inside `Engine.use`, except for `check`."""
 
     def __init__(self, engine: Engine, module: Module) -> None:
         self._engine = engine
@@ -41,7 +42,7 @@ class _Loaded:
 
         executor = Executor(engine, host, self._shaders)
         setup, self._steps = executor.translate(host.setup), executor.translate(host.steps)
-        self._scalars, self.timings = executor.scalars, executor.timings
+        self._scalars, self._timings = executor.scalars, executor.timings
         self._buffers = [UNSET] * host.buffer_registers
         if host.constants:
             engine.heap.reserve(sum(in_blocks(pool.size) for pool in host.constants) + self._working_bytes)
@@ -51,15 +52,18 @@ class _Loaded:
             for offset, data in pool.pieces:
                 engine.write(memory.address + offset, data, data.dtype)
         setup(self._scalars, self._buffers)
-        engine.queue.flush()
         self._resident = {memory for memory, _, _ in self._buffers}
 
     def __del__(self) -> None:
         self._engine.dropped.append(self._shaders)
 
-    def call(self, values: Sequence[object]) -> tuple[DeviceArray, ...]:
-        scalars, buffers = self._scalars.copy(), self._buffers.copy()
-        arguments = self._signature.check(values, self._engine, scalars)
+    def check(self, values: Sequence[object]) -> tuple[list[Argument], list[int]]:
+        """The arguments and first scalars of a call. Converting an argument may itself use a device."""
+        scalars = self._scalars.copy()
+        return self._signature.check(values, self._engine, scalars), scalars
+
+    def call(self, arguments: list[Argument], scalars: list[int]) -> tuple[DeviceArray, ...]:
+        buffers = self._buffers.copy()
         if not self._called:
             # Under Kompute, memory that is added after the first dispatch costs further pipelines.
             uploads = sum(in_blocks(a.nbytes) for a in arguments if not isinstance(a, DeviceArray))
@@ -68,9 +72,15 @@ class _Loaded:
             self._called = True
         borrowed = self._bind(arguments, buffers)
         self._steps(scalars, buffers)
-        results = self._collect(scalars, buffers, borrowed)
-        self._engine.queue.flush()
-        return results
+        return self._collect(scalars, buffers, borrowed)
+
+    def profile(self, arguments: list[Argument], scalars: list[int]) -> list[Timing]:
+        try:
+            self._timings.append([])
+            self.call(arguments, scalars)
+            return self._timings[0]
+        finally:
+            self._timings.clear()
 
     def _bind(self, arguments: list[Argument], buffers: list[Buffer]) -> set[Allocation | None]:
         """Points the arguments' registers at device memory. Returns the memory that the caller goes on owning."""
@@ -79,6 +89,9 @@ class _Loaded:
             size = argument.nbytes
             if isinstance(argument, DeviceArray):
                 memory, address = argument._memory, argument._address
+                if memory is None:
+                    position = self._host.arguments.index(port)
+                    raise ArgumentError(f"argument {position} was donated to an earlier call: use that call's result")
                 if not port.donated:
                     borrowed.add(memory)
             else:
@@ -136,8 +149,7 @@ class Program:
 
     def __init__(self, engine: Engine, module: Module) -> None:
         self._engine, self._module = engine, module
-        with engine:
-            self._loaded: _Loaded | None = _Loaded(engine, module)
+        self._loaded: _Loaded | None = engine.use(_Loaded, engine, module)
 
     @property
     def module(self) -> Module:
@@ -150,31 +162,22 @@ class Program:
 
     def __call__(self, *arguments: object) -> tuple[DeviceArray, ...]:
         """Runs the function on NumPy, JAX or device arrays, or Python scalars, and waits for its results."""
-        with self._engine:
-            return self._open().call(arguments)
+        loaded = self._open()
+        return self._engine.use(loaded.call, *loaded.check(arguments))
 
     def profile(self, *arguments: object) -> list[Timing]:
         """Makes a call in which each dispatch runs alone, and returns their timings in order.
 
         Make an ordinary call first: some drivers compile a kernel when it first runs.
         """
-        with self._engine:
-            loaded = self._open()
-            loaded.timings.append([])
-            try:
-                loaded.call(arguments)
-                return loaded.timings[0]
-            finally:
-                loaded.timings.clear()
+        loaded = self._open()
+        return self._engine.use(loaded.profile, *loaded.check(arguments))
 
     def close(self) -> None:
         """Frees the program's constants and pipelines. Its results stay valid."""
         self._loaded = None
-        try:
-            with self._engine:
-                return
-        except DeviceError:
-            return
+        with contextlib.suppress(DeviceError):
+            self._engine.use(lambda: None)
 
     def __enter__(self) -> Self:
         return self

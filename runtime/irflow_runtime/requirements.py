@@ -41,11 +41,7 @@ def _kernel_shortfalls(kernel: Kernel, compiled_for: Target, target: Target) -> 
         (math.prod(kernel.workgroup_size), target.max_workitems, "workitems in a workgroup"),
         (kernel.shared_bytes, target.max_shared_bytes, "bytes of shared memory"),
         (bindings, target.max_bindings, "bindings"),
-        (
-            4 * (len(kernel.operands) + sum(kernel.scalar_words)),
-            target.max_push_constant_bytes,
-            "bytes of push constants",
-        ),
+        (kernel.push_constant_bytes, target.max_push_constant_bytes, "bytes of push constants"),
     ):
         if needed > limit:
             yield f"{needed:,} {unit}, and the limit is {limit:,}"

@@ -295,6 +295,6 @@ def test_profile(device):
 def test_dropped_programs_give_everything_back(device):
     for _ in range(3):
         device.load(m.layers(numbers(1 << 16)))(numbers(1 << 16))
-    with device._engine as state:
-        state.heap.trim()
-        assert not state.heap.slabs and not state._shaders
+    state = device._engine
+    state.use(state.heap.trim)
+    assert not state.heap.slabs and not state._shaders

@@ -128,7 +128,7 @@ def test_moltenvk():
 
 
 def test_cooperative_matrices_need_the_memory_model():
-    model = {"vulkanMemoryModel", "vulkanMemoryModelDeviceScope"}
+    model = {"vulkanMemoryModel", "vulkanMemoryModelDeviceScope", "computeFullSubgroups"}
     features = frozenset({"cooperativeMatrix", "shaderFloat16", "storageBuffer16BitAccess", "shaderFloat64", *model})
     full = dataclasses.replace(DISCRETE, features=features, cooperative_matrices=((16, 16, 16),))
     assert target_of(full, enabled_features(full)).cooperative_matrices == ((16, 16, 16),)

@@ -125,6 +125,7 @@ def test_the_pipeline_cache_is_bounded_and_optional(tmp_path, monkeypatch):
     monkeypatch.setattr(pipelines, "MAX_CACHE_BYTES", 3000)
     for number in range(5):
         pipelines.write_cache(tmp_path / str(number), bytes(1000))
+    pipelines.trim_cache(tmp_path)
     files = list(tmp_path.iterdir())
     assert len(files) == 2
     pipelines.write_cache(files[0] / "below a file", bytes(10))

@@ -9,13 +9,13 @@ from typing import Any
 
 from irflow_runtime.artifact.container import Contents
 from irflow_runtime.artifact.schema import Blobs, encode
-from irflow_runtime.drivers.backend import COPY, OFFSET_MASK, SLAB_SHIFT, Backend, Bytes, Command, Shader, Span
+from irflow_runtime.drivers.backend import COPY, OFFSET_MASK, SLAB_SHIFT, Backend, Command, Shader, Span
 from irflow_runtime.drivers.hazards import barriers
 from irflow_runtime.dtypes import static_bytes
 from irflow_runtime.engine import Engine
 from irflow_runtime.errors import ArtifactError, Error
 from irflow_runtime.executor import UNSET, Executor, padded
-from irflow_runtime.files import write_atomically
+from irflow_runtime.files import write_together
 from irflow_runtime.kernel import ALIGNMENT, GRID_ROW, Kernel, grid
 from irflow_runtime.steps import Port, Size
 from irflow_runtime.target import Target
@@ -32,12 +32,12 @@ class _Tracer(Backend):
 
     def __init__(self, target: Target) -> None:
         self.target, self.first_slab_bytes = target, target.max_buffer_bytes
+        self.views = {}
         self.commands: list[Command] = []
 
-    def create_slab(self, number: int, size: int, staging: bool = False) -> Bytes | None:
+    def create_slab(self, number: int, size: int, staging: bool = False) -> None:
         if staging:
             raise _NoPlan
-        return None
 
     def run(self, commands: tuple[Command, ...]) -> None:
         self.commands += commands
@@ -127,8 +127,7 @@ class _Planner:
 def _describe(kernel: Kernel, file: str) -> dict[str, Any]:
     fields = encode(dataclasses.replace(kernel, spirv=b""), Blobs())
     del fields["spirv"]
-    push_bytes = 4 * (len(kernel.operands) + sum(kernel.scalar_words))
-    return {"file": file, "entry_point": "main", "push_constant_bytes": push_bytes, **fields}
+    return {"file": file, "entry_point": "main", "push_constant_bytes": kernel.push_constant_bytes, **fields}
 
 
 def export(contents: Contents, folder: Path) -> None:
@@ -153,8 +152,6 @@ def export(contents: Contents, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ArtifactError(f"cannot create the folder {folder}: {error.strerror or error}") from error
-    # The largest file is the likeliest to fail, and the manifest vouches for all the others.
-    write_atomically(folder / "constants.bin", blobs.chunks)
-    for kernel, file in zip(contents.kernels, files, strict=True):
-        write_atomically(folder / file, [kernel.spirv])
-    write_atomically(folder / "manifest.json", [json.dumps(manifest, indent=1).encode(), b"\n"])
+    shaders = {folder / file: [kernel.spirv] for kernel, file in zip(contents.kernels, files, strict=True)}
+    text = json.dumps(manifest, indent=1).encode()
+    write_together({folder / "constants.bin": blobs.chunks, **shaders, folder / "manifest.json": [text, b"\n"]})

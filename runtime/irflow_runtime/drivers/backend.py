@@ -50,17 +50,27 @@ class Backend(ABC):
     name: str
     target: Target
     first_slab_bytes: int
+    views: dict[int, Bytes]
+    """The memory of the slabs that the host can reach, as it always can for staging."""
 
     @abstractmethod
-    def create_slab(self, number: int, size: int, staging: bool = False) -> Bytes | None:
-        """Returns the memory if the host can reach it, as it always can for staging. Raises OutOfMemoryError."""
+    def create_slab(self, number: int, size: int, staging: bool = False) -> None:
+        """Raises OutOfMemoryError."""
 
-    def grow_slab(self, number: int, size: int) -> Bytes | None:
-        """Enlarges a mapped slab and keeps its contents, where that is better than adding one; otherwise None."""
-        return None
+    def grow_slab(self, number: int, size: int) -> bool:
+        """Enlarges a slab and keeps its contents, if that is better than adding one."""
+        return False
+
+    def has_pipelines(self, number: int) -> bool:
+        """Whether destroying the slab would cost pipelines."""
+        return False
 
     @abstractmethod
     def destroy_slab(self, number: int) -> None: ...
+
+    def reads_quickly(self, address: int) -> bool:
+        """False where the host reads staging memory much faster than this mapped memory."""
+        return True
 
     def after_host_write(self, address: int, size: int) -> None:
         """Shows the device what the host wrote to mapped memory."""

@@ -12,6 +12,8 @@ BLOCK = 256
 """A multiple of every device's storage-buffer alignment and non-coherent atom: Vulkan caps both here."""
 
 MAX_BINDINGS = 32
+MAX_PORTABILITY_BINDINGS = 24
+"""MoltenVK offers all 31 of Metal's buffer slots, but needs some for push constants and for itself."""
 MAX_BUFFER_BYTES = (1 << 31) - BLOCK
 """Shaders index with signed 32-bit integers."""
 
@@ -125,6 +127,11 @@ def choose_queue_family(device: Description) -> int:
     return min(ranked)[-1]
 
 
+def index_without_portability(devices: Sequence[Description], device: Description) -> int:
+    """The device's index in an instance that, like Kompute's, does not ask for portability drivers."""
+    return sum(PORTABILITY_SUBSET not in other.extensions for other in devices[: device.index])
+
+
 def is_unified(device: Description) -> bool:
     """Whether the host can map the device's main memory. A discrete GPU's mappable window is too slow to read."""
     both = Memory.DEVICE_LOCAL | Memory.HOST_VISIBLE
@@ -182,9 +189,14 @@ FEATURE_GROUPS = (
         "VK_KHR_vulkan_memory_model",
         ("vulkanMemoryModel", "vulkanMemoryModelDeviceScope"),
     ),
+    FeatureGroup(
+        "VkPhysicalDeviceSubgroupSizeControlFeatures", "VK_EXT_subgroup_size_control", ("computeFullSubgroups",)
+    ),
     FeatureGroup("VkPhysicalDeviceCooperativeMatrixFeaturesKHR", "VK_KHR_cooperative_matrix", ("cooperativeMatrix",)),
 )
-_COOPERATIVE_ONLY = frozenset({"cooperativeMatrix", "vulkanMemoryModel", "vulkanMemoryModelDeviceScope"})
+_COOPERATIVE_ONLY = frozenset(
+    {"cooperativeMatrix", "vulkanMemoryModel", "vulkanMemoryModelDeviceScope", "computeFullSubgroups"}
+)
 _TARGET_FEATURES = {
     "float64": "shaderFloat64",
     "int64": "shaderInt64",
@@ -197,7 +209,7 @@ PORTABILITY_ENUMERATION = "VK_KHR_portability_enumeration"
 
 
 def enabled_features(device: Description) -> frozenset[str]:
-    # With the memory model on, any shader's atomics need its device scope, so the three go together.
+    # Cooperative matrices need full subgroups and the memory model, with which any atomics need its device scope.
     needed = _COOPERATIVE_ONLY | {"shaderFloat16", "storageBuffer16BitAccess"}
     usable = device.cooperative_matrices and needed <= device.features
     return device.features if usable else device.features - _COOPERATIVE_ONLY
@@ -216,6 +228,7 @@ def instance_options(offered: frozenset[str]) -> tuple[list[str], int]:
 
 def target_of(device: Description, features: frozenset[str]) -> Target:
     """What shaders may use on the device, when the runtime enables `features`."""
+    most_bindings = MAX_PORTABILITY_BINDINGS if PORTABILITY_SUBSET in device.extensions else MAX_BINDINGS
     return Target(
         name=device.name,
         software=device.software,
@@ -223,7 +236,7 @@ def target_of(device: Description, features: frozenset[str]) -> Target:
         max_workitems=min(device.max_workitems, device.max_workgroup_size[0]),
         max_workgroups=min(device.max_workgroups, 65535),
         max_shared_bytes=device.max_shared_bytes,
-        max_bindings=min(device.max_bindings, MAX_BINDINGS),
+        max_bindings=min(device.max_bindings, most_bindings),
         max_buffer_bytes=min(device.max_buffer_bytes // BLOCK * BLOCK, MAX_BUFFER_BYTES),
         max_push_constant_bytes=device.max_push_constant_bytes,
         max_loop_iterations=device.max_loop_iterations,

@@ -7,17 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from irflow_runtime.drivers.backend import (
-    COPY,
-    OFFSET_MASK,
-    SLAB_SHIFT,
-    Backend,
-    Bytes,
-    Command,
-    Shader,
-    require_host_memory,
-)
-from irflow_runtime.drivers.description import Description, enabled_features, target_of
+from irflow_runtime.drivers.backend import COPY, OFFSET_MASK, SLAB_SHIFT, Backend, Command, Shader, require_host_memory
+from irflow_runtime.drivers.description import Description, Memory, enabled_features, target_of
 from irflow_runtime.drivers.hazards import Access, barriers, bound_ranges
 from irflow_runtime.drivers.loader import Instance, check, structure
 from irflow_runtime.drivers.logical import Buffer, LogicalDevice
@@ -48,6 +39,7 @@ class Direct(Backend):
         self._device = device = LogicalDevice(instance, description, features)
         self._pipelines = Pipelines(device)
         self._buffers: dict[int, Buffer] = {}
+        self.views = {}
         self._recordings: OrderedDict[tuple[Command, ...], _Recording] = OrderedDict()
         self._recorded_commands = 0
         self._command_pool = device.create("CommandPool", queueFamilyIndex=device.family)
@@ -59,17 +51,23 @@ class Direct(Backend):
         self._between = structure("VkMemoryBarrier", srcAccessMask=writes, dstAccessMask=reads | writes)
         self._at_end = structure("VkMemoryBarrier", srcAccessMask=writes, dstAccessMask=reads | writes | host)
 
-    def create_slab(self, number: int, size: int, staging: bool = False) -> Bytes | None:
+    def create_slab(self, number: int, size: int, staging: bool = False) -> None:
         if self.target.software:
             require_host_memory(size)
-        self._buffers[number] = self._device.create_buffer(size, staging)
-        return self._buffers[number].view
+        self._buffers[number] = buffer = self._device.create_buffer(size, staging)
+        if buffer.view is not None:
+            self.views[number] = buffer.view
 
     def destroy_slab(self, number: int) -> None:
         for commands in list(self._recordings):
             if any(address >> SLAB_SHIFT == number for command in commands for address, _ in command[2]):
                 self._drop(commands)
+        self.views.pop(number, None)
         self._device.destroy_buffer(self._buffers.pop(number))
+
+    def reads_quickly(self, address: int) -> bool:
+        cached = any(type_.flags & Memory.HOST_CACHED for type_ in self._device.description.memory_types)
+        return not cached or self._buffers[address >> SLAB_SHIFT].cached
 
     def after_host_write(self, address: int, size: int) -> None:
         if not (buffer := self._buffers[address >> SLAB_SHIFT]).coherent:

@@ -19,22 +19,14 @@ from typing import Any
 
 import numpy as np
 
-from irflow_runtime.drivers.backend import (
-    COPY,
-    OFFSET_MASK,
-    SLAB_SHIFT,
-    Backend,
-    Bytes,
-    Command,
-    Shader,
-    require_host_memory,
-)
+from irflow_runtime.drivers.backend import COPY, OFFSET_MASK, SLAB_SHIFT, Backend, Command, Shader, require_host_memory
 from irflow_runtime.drivers.description import (
     BLOCK,
     PORTABILITY_SUBSET,
     Description,
     Memory,
     choose_queue_family,
+    index_without_portability,
     is_unified,
     target_of,
 )
@@ -100,7 +92,7 @@ class Kompute(Backend):
         # Kompute writes every page of a mapped tensor when it creates it, so those start small and grow.
         self.first_slab_bytes = 16 * MIB if self._mapped else 256 * MIB
         self._tensors: dict[int, Any] = {}
-        self._views: dict[int, Bytes] = {}
+        self.views = {}
         self._algorithms: dict[tuple[Shader, tuple[int, ...]], dict[int, Any]] = {}
         """By shader and slabs, and then by workgroup count."""
         self._recorded: OrderedDict[Command, Callable[[], object]] = OrderedDict()
@@ -108,11 +100,12 @@ class Kompute(Backend):
         self._beats = 0
         if PORTABILITY_SUBSET in device.extensions:
             raise DeviceError(f"Kompute cannot open a portability driver like {device.name}: use the `vulkan` runtime")
+        index = index_without_portability(instance.devices, device)
         with _reporting(f"opening {device.name}"), driver_environment():
-            self._manager = self._kp.Manager(device.index, [choose_queue_family(device)], [])
+            self._manager = self._kp.Manager(index, [choose_queue_family(device)], [])
         if self._manager.get_device_properties()["device_name"] != device.name:
             self._manager.destroy()
-            raise DeviceError(f"Kompute does not find {device.name} at index {device.index}: use the `vulkan` runtime")
+            raise DeviceError(f"Kompute does not find {device.name} at index {index}: use the `vulkan` runtime")
         if not device.software:
             self.create_slab(_HEARTBEAT_SLAB, BLOCK, staging=True)
 
@@ -123,34 +116,41 @@ class Kompute(Backend):
         self._probe = self._probe or LogicalDevice(self._instance, self._device, frozenset())
         self._probe.try_allocation(size, _MAPPABLE if mapped else Memory.DEVICE_LOCAL)
 
-    def create_slab(self, number: int, size: int, staging: bool = False) -> Bytes | None:
-        mapped = staging or self._mapped
+    def _tensor(self, size: int, mapped: bool) -> Any:
         try:
             contents = np.zeros(size // 4, np.uint32)
         except MemoryError as error:
             raise OutOfMemoryError(f"out of memory: the system refuses {size:,} more bytes") from error
         self._require_memory(size, mapped)
         with _reporting("allocating memory"):
-            tensor = self._manager.tensor_t(contents, self._kp.host if mapped else self._kp.storage)
-        self._tensors[number] = tensor
-        if mapped:
-            self._views[number] = tensor.data().view(np.uint8)
-        return self._views.get(number)
+            return self._manager.tensor_t(contents, self._kp.host if mapped else self._kp.storage)
 
-    def grow_slab(self, number: int, size: int) -> Bytes | None:
-        # One slab means one pipeline for each kernel. But moving a slab costs the pipelines that bind it.
-        if number not in self._views or any(number in slabs for _, slabs in self._algorithms):
-            return None
-        old = self._views[number]
-        self.create_slab(number, size)
-        self._views[number][: old.size] = old
-        self._recorded.clear()
-        return self._views[number]
+    def create_slab(self, number: int, size: int, staging: bool = False) -> None:
+        self._tensors[number] = tensor = self._tensor(size, staging or self._mapped)
+        if staging or self._mapped:
+            self.views[number] = tensor.data().view(np.uint8)
 
-    def destroy_slab(self, number: int) -> None:
+    def grow_slab(self, number: int, size: int) -> bool:
+        # This costs the slab's pipelines, once. A further slab would cost one for each way of mixing the two.
+        if number not in self.views:
+            return False
+        tensor = self._tensor(size, mapped=True)
+        view, old = tensor.data().view(np.uint8), self.views[number][:size]
+        view[: old.size] = old
+        self._unbind(number)
+        self._tensors[number], self.views[number] = tensor, view  # One statement, which Ctrl-C cannot divide.
+        return True
+
+    def has_pipelines(self, number: int) -> bool:
+        return any(number in slabs for shader, slabs in self._algorithms if shader is not COPY)
+
+    def _unbind(self, number: int) -> None:
         self._recorded.clear()
         self._algorithms = {key: built for key, built in self._algorithms.items() if number not in key[1]}
-        self._views.pop(number, None)
+
+    def destroy_slab(self, number: int) -> None:
+        self._unbind(number)
+        self.views.pop(number, None)
         del self._tensors[number]
 
     def forget(self, shaders: set[Shader]) -> None:
@@ -176,7 +176,7 @@ class Kompute(Backend):
             return time.perf_counter() - start
 
     def _check_heartbeat(self) -> None:
-        words = self._views[_HEARTBEAT_SLAB].view(np.uint32)
+        words = self.views[_HEARTBEAT_SLAB].view(np.uint32)
         words[0] = self._beats = self._beats % 0xFFFFFFFF + 1
         address = _HEARTBEAT_SLAB << SLAB_SHIFT
         command = (COPY, 0, ((address, 4), (address + 4, 4)), ())
@@ -190,8 +190,8 @@ class Kompute(Backend):
         offsets = [address & OFFSET_MASK for address, _ in spans]
         if shader is not COPY:
             launch = self._sequence(shader, slabs, count, [*(offset // ALIGNMENT for offset in offsets), *scalars])
-        elif self._device.software and all(slab in self._views for slab in slabs):
-            source, destination = (self._views[s][o : o + spans[0][1]] for s, o in zip(slabs, offsets, strict=True))
+        elif self._device.software and all(slab in self.views for slab in slabs):
+            source, destination = (self.views[s][o : o + spans[0][1]] for s, o in zip(slabs, offsets, strict=True))
             launch = functools.partial(np.copyto, destination, source)
         else:
             launch = self._sequence(COPY, slabs, _COPY_WORKGROUPS, [bytes_ // 4 for bytes_ in (*offsets, spans[0][1])])
@@ -213,7 +213,7 @@ class Kompute(Backend):
         return self._manager.sequence().record(self._kp.OpAlgoDispatch(built[count], push)).eval
 
     def close(self) -> None:
-        for held in (self._recorded, self._algorithms, self._views, self._tensors):
+        for held in (self._recorded, self._algorithms, self.views, self._tensors):
             held.clear()
         self._manager.destroy()
         if self._probe is not None:

@@ -24,7 +24,7 @@ from irflow_runtime.errors import DeviceError
 HOW_TO_GET_A_DRIVER = (
     "Install your GPU's Vulkan driver, or a software one: `apt install libvulkan1 mesa-vulkan-drivers` on Debian "
     "and Ubuntu, `dnf install vulkan-loader mesa-vulkan-drivers` on Fedora, `brew install vulkan-loader molten-vk` "
-    "on macOS"
+    "on macOS (with Homebrew's lib folder in DYLD_FALLBACK_LIBRARY_PATH)"
 )
 
 SWIFTSHADER_FOLDERS = (
@@ -41,6 +41,8 @@ SWIFTSHADER_FOLDERS = (
 )
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 _ADDED_DRIVERS = "VK_ADD_DRIVER_FILES"
+_METAL_FAST_MATH = "MVK_CONFIG_FAST_MATH_ENABLED"
+"""MoltenVK's default lets Metal assume that there are no NaNs, and reassociate."""
 _KINDS = (Kind.OTHER, Kind.INTEGRATED, Kind.DISCRETE, Kind.VIRTUAL, Kind.SOFTWARE)
 _environment_lock = threading.RLock()
 
@@ -100,14 +102,14 @@ def chain(head: Any, rest: Sequence[Any]) -> Any:
     return head
 
 
-def _listed(function: Any, item: str, *arguments: Any, typed: bool = False) -> Any:
-    """Vulkan's two calls: one for the count, one for the items. They point into the array that is returned."""
+def _listed(function: Any, item: str, *arguments: Any, typed: bool = False) -> Iterator[Any]:
+    """Vulkan's two calls: one for the count, one for the items, which are valid until the iteration ends."""
     ffi = binding().ffi
     count = ffi.new("uint32_t*")
     check(function(*arguments, count, ffi.NULL) or 0, "listing what the driver has")
     items = ffi.new(f"{item}[]", [{"sType": _structure_type(item)}] * count[0] if typed else count[0])
     check(function(*arguments, count, items) or 0, "listing what the driver has")
-    return items
+    yield from items[0 : count[0]]  # The loader's first count can include devices that it then hides.
 
 
 def _text(characters: Any) -> str:
@@ -127,20 +129,22 @@ def find_swiftshader() -> str | None:
 
 @contextlib.contextmanager
 def driver_environment() -> Iterator[None]:
-    """Shows SwiftShader to instances created inside the block, unless the user has chosen the drivers."""
+    """For instances created inside the block: adds SwiftShader and stops fast math, unless the user has chosen."""
     with _environment_lock:
-        before = os.environ.get(_ADDED_DRIVERS)
-        chosen = any(os.environ.get(name) for name in _DRIVER_VARIABLES) or "swiftshader" in (before or "").lower()
-        manifest = None if chosen else find_swiftshader()
-        if manifest is not None:
-            os.environ[_ADDED_DRIVERS] = os.pathsep.join(filter(None, (before, manifest)))
+        before = {name: os.environ.get(name) for name in (_ADDED_DRIVERS, _METAL_FAST_MATH)}
+        added = before[_ADDED_DRIVERS] or ""
+        chosen = any(os.environ.get(name) for name in _DRIVER_VARIABLES) or "swiftshader" in added.lower()
         try:
+            if not chosen and (manifest := find_swiftshader()):
+                os.environ[_ADDED_DRIVERS] = os.pathsep.join(filter(None, (added, manifest)))
+            os.environ.setdefault(_METAL_FAST_MATH, "0")
             yield
         finally:
-            if before is None:
-                os.environ.pop(_ADDED_DRIVERS, None)
-            else:
-                os.environ[_ADDED_DRIVERS] = before
+            for name, value in before.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
 
 
 class Instance:

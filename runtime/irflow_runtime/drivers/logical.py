@@ -24,8 +24,9 @@ from irflow_runtime.drivers.loader import Instance, OutOfMemoryError, binding, c
 class Buffer:
     handle: Any
     memory: Any
-    view: Bytes | None
-    coherent: bool
+    view: Bytes | None = None
+    coherent: bool = True
+    cached: bool = True
 
 
 class LogicalDevice:
@@ -103,9 +104,9 @@ class LogicalDevice:
                 check(self.lib.vkMapMemory(self.handle, memory, 0, needs.size, 0, pointer), "mapping memory")
                 view = np.frombuffer(ffi.buffer(pointer[0], size), np.uint8)
         except BaseException:
-            self.destroy_buffer(Buffer(handle, memory, None, True))
+            self.destroy_buffer(Buffer(handle, memory))
             raise
-        return Buffer(handle, memory, view, bool(flags & Memory.HOST_COHERENT))
+        return Buffer(handle, memory, view, bool(flags & Memory.HOST_COHERENT), bool(flags & Memory.HOST_CACHED))
 
     def destroy_buffer(self, buffer: Buffer) -> None:
         self.destroy("Buffer", buffer.handle)

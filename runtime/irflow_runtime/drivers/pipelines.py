@@ -13,12 +13,14 @@ from irflow_runtime.drivers.backend import Shader
 from irflow_runtime.drivers.loader import check, structure
 from irflow_runtime.drivers.logical import LogicalDevice
 from irflow_runtime.errors import ArtifactError
-from irflow_runtime.files import cache_folder, write_atomically
+from irflow_runtime.files import cache_folder, discard, newest_first, write_atomically
 from irflow_runtime.target import MIB
 
 MAX_CACHE_BYTES = 256 * MIB
 _EMPTY_CACHE_BYTES = 32
 _DIGEST_BYTES = 32
+_REQUIRE_FULL_SUBGROUPS = 2
+"""A VkPipelineShaderStageCreateFlagBits that the binding lacks."""
 
 
 @dataclass(frozen=True)
@@ -31,33 +33,42 @@ class Pipeline:
 class Pipelines:
     def __init__(self, device: LogicalDevice) -> None:
         self._device = device
-        self._layouts: dict[int, tuple[Any, Any]] = {}
+        self._layouts: dict[tuple[int, int], tuple[Any, Any]] = {}
         self.built: dict[Shader, Pipeline] = {}
 
     def build(self, shaders: Sequence[Shader]) -> None:
-        """Compiles on all cores, through one cache file for this set of shaders on this driver."""
-        missing = [shader for shader in shaders if shader not in self.built]
+        """Compiles on all cores, the longest first."""
+        missing = sorted((s for s in shaders if s not in self.built), key=lambda shader: -len(shader.kernel.spirv))
         if not missing:
             return
-        device = self._device
-        for shader in missing:
-            if len(shader.bindings) not in self._layouts:
-                self._layouts[len(shader.bindings)] = self._create_layouts(len(shader.bindings))
-        key = [device.description.name.encode(), device.description.cache_uuid, *(s.kernel.spirv for s in shaders)]
-        path = cache_folder() / "pipelines" / hashlib.sha256(b"".join(key)).hexdigest()[:32]
-        saved = read_cache(path)
-        data = device.ffi.from_buffer(saved)
-        cache = device.create("PipelineCache", initialDataSize=len(saved), pInitialData=data)
+        for shape in {_layout_shape(shader) for shader in missing} - self._layouts.keys():
+            self._layouts[shape] = self._create_layouts(*shape)
+        folder = cache_folder() / "pipelines"
         pool = ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1))
         try:
-            list(pool.map(lambda shader: self._compile(shader, cache), missing))
-            if len(contents := self._contents(cache)) > max(len(saved), _EMPTY_CACHE_BYTES):
-                write_cache(path, contents)
+            stored = list(pool.map(lambda shader: self._build(shader, folder), missing))
         finally:
             pool.shutdown(cancel_futures=True)
-            device.destroy("PipelineCache", cache)
+        if any(stored):
+            trim_cache(folder)
 
-    def _create_layouts(self, bindings: int) -> tuple[Any, Any]:
+    def _build(self, shader: Shader, folder: Path) -> bool:
+        """Returns whether the cache on disk grew. Each shader has its own: SwiftShader locks one while it compiles."""
+        device = self._device
+        key = device.description.name.encode() + device.description.cache_uuid + shader.kernel.spirv
+        path = folder / hashlib.sha256(key).hexdigest()[:32]
+        saved = read_cache(path)
+        cache = device.create("PipelineCache", initialDataSize=len(saved), pInitialData=device.ffi.from_buffer(saved))
+        try:
+            self._compile(shader, cache)
+            contents = self._contents(cache)
+        finally:
+            device.destroy("PipelineCache", cache)
+        if grew := len(contents) > max(len(saved), _EMPTY_CACHE_BYTES):
+            write_cache(path, contents)
+        return grew
+
+    def _create_layouts(self, bindings: int, push_bytes: int) -> tuple[Any, Any]:
         device = self._device
         vk, ffi = device.vk, device.ffi
         entries = [
@@ -65,7 +76,7 @@ class Pipelines:
         ]
         array = ffi.new("VkDescriptorSetLayoutBinding[]", entries)
         set_layout = device.create("DescriptorSetLayout", bindingCount=bindings, pBindings=array)
-        push = (vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, device.description.max_push_constant_bytes)
+        push = (vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, push_bytes)
         layout = device.create(
             "PipelineLayout",
             setLayoutCount=1,
@@ -78,13 +89,14 @@ class Pipelines:
     def _compile(self, shader: Shader, cache: Any) -> None:
         device, spirv = self._device, shader.kernel.spirv
         vk, ffi = device.vk, device.ffi
-        layout, set_layout = self._layouts[len(shader.bindings)]
+        layout, set_layout = self._layouts[_layout_shape(shader)]
         module = device.create("ShaderModule", codeSize=len(spirv), pCode=ffi.from_buffer("uint32_t[]", spirv))
         try:
             name, made = ffi.new("char[]", b"main"), ffi.new("VkPipeline*")
             stage = structure(
                 "VkPipelineShaderStageCreateInfo", stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName=name
             )
+            stage.flags = _REQUIRE_FULL_SUBGROUPS if "cooperative_matrices" in shader.kernel.features else 0
             info = structure("VkComputePipelineCreateInfo", stage=stage[0], layout=layout, basePipelineIndex=-1)
             result = device.lib.vkCreateComputePipelines(device.handle, cache, 1, info, ffi.NULL, made)
             check(result, f"compiling kernel {shader.kernel.name}")
@@ -111,6 +123,10 @@ class Pipelines:
             self._device.destroy("DescriptorSetLayout", set_layout)
 
 
+def _layout_shape(shader: Shader) -> tuple[int, int]:
+    return len(shader.bindings), shader.kernel.push_constant_bytes
+
+
 def read_cache(path: Path) -> bytes:
     """Empty if the file is missing or damaged. Drivers trust this data, so it carries a checksum."""
     try:
@@ -124,12 +140,16 @@ def read_cache(path: Path) -> bytes:
 
 
 def write_cache(path: Path, contents: bytes) -> None:
-    """Also deletes the least recently used files beyond the limit. A cache that cannot be written costs only time."""
+    """A cache that cannot be written costs only time."""
     with contextlib.suppress(OSError, ArtifactError):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, [hashlib.sha256(contents).digest(), contents])
-        total = 0
-        for status, file in sorted(((f.stat(), f) for f in path.parent.iterdir()), key=lambda p: -p[0].st_mtime):
-            total += status.st_size
-            if total > MAX_CACHE_BYTES:
-                file.unlink()
+
+
+def trim_cache(folder: Path) -> None:
+    """Deletes the least recently used files beyond the limit."""
+    total = 0
+    for path, status in newest_first(folder).items():
+        total += status.st_size
+        if total > MAX_CACHE_BYTES:
+            discard(path)
