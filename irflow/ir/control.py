@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAVal
 
 from irflow.ir.builder import Builder
 from irflow.ir.types import Size, is_tensor
-from irflow.ir.values import shape_of
+from irflow.ir.values import constant_scalar, shape_of
 
 T = TypeVar("T", bound=Size)
 ControlOp = scf.IfOp | scf.ForOp | scf.WhileOp
@@ -106,15 +106,37 @@ def drop_invariants(op: ControlOp) -> None:
 
 def fixed_shapes(op: ControlOp) -> dict[SSAValue, tuple[Size, ...]]:
     """The carried tensors whose sizes are the same values from outside on every path, with those sizes."""
-    carried = {target: channel for channel in channels(op) for target in channel.targets if is_tensor(target)}
-    flows: dict[Size, list[Size]] = {
-        size: [shape_of(value)[axis] for value in channel.values]
-        for target, channel in carried.items()
+    flows = _size_flows(op)
+    origins = {size: _sole_origin(size, flows, op) for size in flows}
+    if None in origins.values():
+        # Two sizes that differ here may be one that the loops around or inside `op` carry.
+        outermost = op
+        while isinstance(parent := outermost.parent_op(), ControlOp):
+            outermost = parent
+        for other in [other for other in outermost.walk() if isinstance(other, ControlOp)]:
+            flows |= _size_flows(other)
+        origins |= {size: _sole_origin(size, flows, op) for size, origin in origins.items() if origin is None}
+    carried = [target for channel in channels(op) for target in channel.targets if is_tensor(target)]
+    shapes = {target: tuple(origins.get(size, size) for size in shape_of(target)) for target in carried}
+    return {target: cast(tuple[Size, ...], shape) for target, shape in shapes.items() if None not in shape}
+
+
+def _size_flows(op: ControlOp) -> dict[Size, list[Size]]:
+    """For each `?` of a carried tensor, the sizes that it may take."""
+    return {
+        size: [_canonical(shape_of(value)[axis]) for value in channel.values]
+        for channel in channels(op)
+        for target in filter(is_tensor, channel.targets)
         for axis, size in enumerate(shape_of(target))
         if not isinstance(size, int)
     }
-    shapes = {target: tuple(_sole_origin(size, flows, op) for size in shape_of(target)) for target in carried}
-    return {target: cast(tuple[Size, ...], shape) for target, shape in shapes.items() if None not in shape}
+
+
+def _canonical(size: Size) -> Size:
+    """Of several `tensor.dim` ops that ask the same, the one that `shape_of` gives."""
+    if isinstance(size, int) or not isinstance(op := size.owner, tensor.DimOp):
+        return size
+    return size if (axis := constant_scalar(op.index)) is None else shape_of(op.source)[int(axis)]
 
 
 def host_ops(block: Block) -> Iterator[Operation]:
