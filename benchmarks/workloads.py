@@ -41,7 +41,9 @@ def _attention(q, k, v):
 
 
 def _convolution(x, kernel):
-    return jax.nn.relu(jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")))
+    return jax.nn.relu(
+        jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    )
 
 
 def _encoder(x, *weights):

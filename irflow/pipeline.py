@@ -33,6 +33,13 @@ STAGES: dict[str, tuple[str, ...]] = {
         "fusion.elementwise.FuseElementwise",
         "fusion.reshapes.ExpandLoops",
         "fusion.elementwise.FuseElementwise",
+        "fusion.reindex.ReindexReductions",
+        "ir.cleanup.CleanUp",
+    ),
+    "rewrite": (
+        "fusion.rewrites.one_pass.FuseAttention",
+        "fusion.rewrites.split.SplitReductions",
+        "fusion.rewrites.one_pass.FuseStatistics",
         "ir.cleanup.CleanUp",
     ),
     "dispatch": (

@@ -21,14 +21,17 @@ from irflow_runtime.target import Target
 
 
 class Reduction:
+    """`loops` has, for each accumulator, the outer loops along which it has more than one register."""
+
     def __init__(self, sweep: Sweep, target: Target) -> None:
         self.sweep, self.elements, self.target = sweep, sweep.elements, target
         self.stage, self.tile, self.writer = sweep.stage, sweep.tile, sweep.writer
         self.nest = cast(Nest, sweep.stage.nest)
         self.types = [value.type for value in self.nest.yielded]
         self.shared = sweep.team_loop is not None and self.stage.reduces[sweep.team_loop]
+        alike = self.shared and not self.stage.folds
         self.loops = [
-            {outer for loop, outer in enumerate(self.stage.outer) if outer >= 0 and (self.shared or loop in loops)}
+            {outer for loop, outer in enumerate(self.stage.outer) if outer >= 0 and (alike or loop in loops)}
             for loops in self.stage.varying
         ]
         self.arrays: list[SSAValue] = []
@@ -42,12 +45,15 @@ class Reduction:
         else:
             self._accumulate({})
         if self.shared:
-            teams.combine(self.tile, self.arrays, self._merge, self.stage.folds, self.target)
+            self._combine()
         depth = self.writer.depth
         for result, array, loops in zip(self.stage.op.results, self.arrays, self.loops, strict=True):
             self.elements.resident[result] = lambda _, array=array, loops=loops: self.writer.load(
                 array, self.tile.slot(loops), since=depth
             )
+
+    def _combine(self) -> None:
+        teams.combine(self.tile, self.arrays, self._merge, self.stage.folds, self.target)
 
     def _registers(self) -> list[SSAValue]:
         pairs = zip(self.types, self.loops, strict=True)
@@ -84,14 +90,15 @@ class Reduction:
     def fold_in(self, factors: Sequence[SSAValue], number: int = 0) -> None:
         """Adds a term, or the product of two factors, to the current register of an accumulator."""
         writer, fold = self.writer, cast(list[Fold], self.stage.folds)[number]
-        total = writer.load(self.arrays[number], self.tile.slot())
+        slot = self.tile.slot(self.loops[number])
+        total = writer.load(self.arrays[number], slot)
         if len(factors) == 2 and is_float(fold.type):
             total = self._relaxed(math_dialect.FmaOp.create(operands=[*factors, total], result_types=[fold.type]))
         else:
             total = self._apply(
                 fold, total, factors[0] if len(factors) == 1 else writer.op("arith.muli", *factors).value
             )
-        writer.store(self.arrays[number], self.tile.slot(), total)
+        writer.store(self.arrays[number], slot, total)
 
     def _apply(self, fold: Fold, total: SSAValue, term: SSAValue) -> SSAValue:
         return self._relaxed(fold.op.create(operands=[total, term], result_types=[fold.type]))

@@ -140,7 +140,9 @@ class Elements:
     ) -> list[Value]:
         """Writes a copy of scalar `ops`, and returns what `values` became."""
         for op in ops:
-            if op.regions:
+            if kernel.UNROLL in op.attributes:
+                environment.update(zip(op.results, self._unrolled(op, environment, loops), strict=True))
+            elif op.regions:
                 environment.update(zip(op.results, self._control(op, environment, loops), strict=True))
             else:
                 environment[op.results[0]] = self._scalar(op, environment, loops)
@@ -160,9 +162,9 @@ class Elements:
             pairs = zip(indices, self.shape(op.tensor), strict=True)
             return self.at(op.tensor, tuple(index.minimum(size - 1).maximum(0) for index, size in pairs))
         operands = [self._lookup(operand, environment) for operand in op.operands]
-        if type_ in _WIDE and (index := self._as_index(op, operands)) is not None:
-            if index.low >= INT32_MIN and index.high <= INT32_MAX:
-                return index
+        index = self._as_index(op, operands) if type_ in _WIDE else None
+        if index is not None and index.low >= INT32_MIN and index.high <= INT32_MAX:
+            return index
         values = [writer.value(new, old.type) for new, old in zip(operands, op.operands, strict=True)]
         return writer.pure(op, values, lambda: _copy(op, values, [type_], []))
 
@@ -173,6 +175,23 @@ class Elements:
         if rule is None or not all(isinstance(value, Index) or value.type == INDEX for value in operands):
             return None
         return rule(*map(self.writer.variable, operands))
+
+    def _unrolled(self, op: Operation, environment: Environment, loops: Position) -> Sequence[SSAValue]:
+        """An `scf.for` from 0 in steps of 1, whose carried values go to registers."""
+        writer, block = self.writer, op.regions[0].block
+        *ops, end = block.ops
+        arrays = [writer.alloc(kernel.Space.REGISTERS, result.type, 1) for result in op.results]
+
+        def carry(values: Sequence[Value]) -> None:
+            for array, value in zip(arrays, values, strict=True):
+                writer.store(array, Index(), writer.value(value, element_type(array)))
+
+        carry([self._lookup(value, environment) for value in op.operands[3:]])
+        with writer.repeat(constant_trips(op)) as counter:
+            carried = [writer.load(array, Index()) for array in arrays]
+            environment.update(zip(block.args, (counter, *carried), strict=True))
+            carry(self.run(ops, end.operands, environment, loops))
+        return [writer.load(array, Index()) for array in arrays]
 
     def _control(self, op: Operation, environment: Environment, loops: Position) -> Sequence[SSAValue]:
         writer = self.writer

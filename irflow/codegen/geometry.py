@@ -151,6 +151,8 @@ class Sweep:
         self.unroll = dict(zip(stage.inner, tile.schedule.unroll[number], strict=True))
         team_loop = tile.schedule.team_loops[number]
         self.team_loop = stage.inner[team_loop] if team_loop >= 0 and tile.schedule.team > 1 else None
+        self.step = Index()
+        """Inside `unrolled`: the number of the current step."""
 
     def over(self, loops: Sequence[int], visit: Callable[[Pieces], None], pieces: Pieces | None = None) -> None:
         """Writes the rolled loops, and calls `visit` in the main part and in each remainder."""
@@ -191,11 +193,15 @@ class Sweep:
     def unrolled(self, pieces: Pieces) -> Iterator[dict[int, Index]]:
         with ExitStack() as stack:
             positions: dict[int, Index] = {}
+            self.step = Index()
             for loop, piece in pieces.items():
                 run, element = stack.enter_context(self.writer.repeat_all([piece.runs, piece.run]))
                 positions[loop] = piece.start + run * piece.stride + element
+                self.step = (self.step * piece.runs + run) * piece.run + element
             yield positions
 
     def point(self, outer: dict[int, Index], inner: dict[int, Index]) -> tuple[Index, ...]:
         """The position on each of the stage's loops."""
-        return tuple(inner.get(loop, Index()) if at < 0 else outer[at] for loop, at in enumerate(self.stage.outer))
+        return tuple(
+            inner.get(loop, Index()) if at < 0 else outer.get(at, Index()) for loop, at in enumerate(self.stage.outer)
+        )

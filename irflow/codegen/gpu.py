@@ -95,7 +95,8 @@ class GpuModel:
     def _contiguous_inputs(self) -> Iterator[int]:
         for work in self.workload.stages:
             for access, _ in work.accesses:
-                yield from (work.stage.outer[n] for n, s in access.strides if s == 1 and work.stage.outer[n] >= 0)
+                strides = dict(access.strides)
+                yield from (outer for n, outer in enumerate(work.stage.outer) if outer >= 0 and strides.get(n) == 1)
 
     def _promoted(self, order: list[int]) -> Iterator[Schedule]:
         workload, stage = self.workload, self.workload.structure.stages[0]
@@ -146,10 +147,7 @@ class GpuModel:
         self, schedule: Schedule, work: StageWork, number: int, unrolled: list[int], trips: list[int]
     ) -> tuple[float, float, float]:
         lanes = lane_steps(schedule, work, number, self.lanes)
-        time = size = loaded = 0.0
-        for loops, weight in work.arithmetic:
-            count = weight * math.prod([unrolled[loop] for loop in loops])
-            size, time = size + count, time + count * repeats(loops, trips)
+        (time, size), loaded = work.instructions(unrolled, trips), 0.0
         for access, copies in work.accesses:
             count, run = distinct(access, unrolled)
             width = instruction_width(access, run)

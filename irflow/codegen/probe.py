@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from functools import partial
 
 from xdsl.dialects import arith, scf
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -12,7 +12,8 @@ from irflow.codegen.structure import Role, Stage, Structure
 from irflow.codegen.writer import Writer, erase_unused
 from irflow.dialects import flow, kernel
 from irflow.ir.index import INT32_MAX, Index, Kind, linearize
-from irflow.ir.types import INDEX, byte_size, element_type
+from irflow.ir.types import INDEX, Size, byte_size, element_type
+from irflow.ir.values import constant_trips
 
 Loops = frozenset[int]
 
@@ -58,6 +59,8 @@ class Probe:
     loops: Loops
     """The loops on which the probed values depend."""
     reads_reductions: bool
+    extents: tuple[Size, ...]
+    """Those of the stage's loops, and then of the unrolled loops in its body."""
 
     def contiguous_loop(self) -> int | None:
         """The loop along which the transfer with the most loops walks through memory."""
@@ -104,14 +107,19 @@ def _probe(structure: Structure, stage: Stage, values: Sequence[SSAValue] | None
 
     for other in structure.stages:
         for result in other.op.results if other.role is Role.REDUCE else ():
-            elements.resident[result] = lambda position, type_=element_type(result): stand_in(type_, position)
+            elements.resident[result] = partial(stand_in, element_type(result))
     stored: list[tuple[Index, Attribute]] = []
     known: dict[SSAValue, SSAValue] = {}
     if stage.nest is not None:
         for argument, loops in zip(stage.nest.body.args[len(stage.nest.inputs) :], stage.varying, strict=True):
             known[argument] = stand_in(argument.type, tuple(point[loop] for loop in loops))
+        wanted = stage.nest.yielded
+        if stage.online and stage.folds:
+            for fold, value, loops in zip(stage.folds, wanted, stage.varying, strict=True):
+                known[value] = stand_in(fold.type, tuple(point[loop] for loop in loops))
+            wanted = [fold.term for fold in stage.folds]
         stand_ins.clear()
-        wanted = stage.nest.yielded if values is None else values
+        wanted = wanted if values is None else values
         found = elements.evaluate(stage.nest, point, wanted, {**known})
         results = [writer.value(new, old.type) for new, old in zip(found, wanted, strict=True)]
     elif isinstance(stage.op, flow.ScatterOp):
@@ -123,32 +131,60 @@ def _probe(structure: Structure, stage: Stage, values: Sequence[SSAValue] | None
         stored += [(linearize(point, elements.shape(value)), element_type(value)) for value, _ in stage.stores]
     writer.insert(scf.YieldOp(*results))
     erase_unused(block)
-    return _summarise(writer, block, count, stored, bool(stand_ins))
+    return _Summary(writer, block, stage.extents).probe(stored, bool(stand_ins))
 
 
-def _summarise(
-    writer: _Recorder, block: Block, count: int, stored: list[tuple[Index, Attribute]], reads_reductions: bool
-) -> Probe:
-    loops: dict[SSAValue, Loops] = {block.args[loop]: frozenset([loop]) for loop in range(count)}
-    ops: list[tuple[Operation, Loops]] = []
-    loads: list[SSAValue] = []
-    found: Loops = frozenset()
-    for op in block.ops:
-        inside = list(op.walk()) if op.regions else [op]
-        found = frozenset[int]().union(*(loops.get(operand, ()) for inner in inside for operand in inner.operands))
-        for inner in inside:
-            loops.update(dict.fromkeys(inner.results, found))
-            loops.update((a, found) for region in inner.regions for nested in region.blocks for a in nested.args)
-            if isinstance(inner, kernel.LoadOp):
-                loads.append(inner.result)
-            elif inner.results and not isinstance(inner, kernel.IndexOp | kernel.AllocOp | arith.ConstantOp):
-                ops.append((inner, found))
+class _Summary:
+    """Follows the loops on which each value depends."""
 
-    def transfer(offset: Index, element: Attribute, stores: bool) -> Transfer:
-        numbers = set(offset.variables())
-        gathered = frozenset[int]().union(*(loops.get(writer.source_of(n), ()) for n in numbers if n >= count))
-        return Transfer(offset, element, gathered | {n for n in numbers if n < count}, cast(Loops, gathered), stores)
+    def __init__(self, writer: _Recorder, block: Block, extents: tuple[Size, ...]) -> None:
+        self.writer, self.extents = writer, list(extents)
+        self.counters = {argument: loop for loop, argument in enumerate(block.args[: len(extents)])}
+        self.loops: dict[SSAValue, Loops] = {argument: frozenset([loop]) for argument, loop in self.counters.items()}
+        self.ops: list[tuple[Operation, Loops]] = []
+        self.loads: list[SSAValue] = []
+        self.results = self._visit(block)
 
-    transfers = [transfer(writer.offsets[value], value.type, False) for value in loads]
-    transfers += [transfer(offset, element, True) for offset, element in stored]
-    return Probe(tuple(transfers), tuple(ops), found, reads_reductions)
+    def _visit(self, block: Block) -> Loops:
+        loops, found = self.loops, frozenset[int]()
+        for op in block.ops:
+            if kernel.UNROLL in op.attributes:
+                self._visit_unrolled(op)
+                continue
+            inside = list(op.walk()) if op.regions else [op]
+            found = frozenset[int]().union(*(loops.get(value, ()) for inner in inside for value in inner.operands))
+            for inner in inside:
+                loops.update(dict.fromkeys(inner.results, found))
+                loops.update((a, found) for region in inner.regions for nested in region.blocks for a in nested.args)
+                if isinstance(inner, kernel.StoreOp):
+                    loops[inner.buffer] = found
+                elif isinstance(inner, kernel.LoadOp):
+                    self.loads += [inner.result] if kernel.space_of(inner.buffer) is None else []
+                elif inner.results and not isinstance(inner, kernel.IndexOp | kernel.AllocOp | arith.ConstantOp):
+                    self.ops.append((inner, found))
+        return found
+
+    def _visit_unrolled(self, op: Operation) -> None:
+        body, loop = op.regions[0].block, len(self.extents)
+        self.extents.append(constant_trips(op))
+        self.counters[body.args[0]], self.loops[body.args[0]] = loop, frozenset([loop])
+        self._visit(body)
+        for store in body.ops:
+            if isinstance(store, kernel.StoreOp):
+                self.loops[store.buffer] -= {loop}
+
+    def _transfer(self, offset: Index, element: Attribute, stores: bool) -> Transfer:
+        sources = {number: self.writer.source_of(number) for number in offset.variables()}
+        direct = {number: self.counters[value] for number, value in sources.items() if value in self.counters}
+        gathered = frozenset[int]().union(*(self.loops.get(v, ()) for n, v in sources.items() if n not in direct))
+
+        def renamed(number: int) -> Index:
+            old = self.writer.variable(sources[number])
+            return Index.variable(direct.get(number, len(self.extents) + number), old.low, old.high)
+
+        return Transfer(offset.substitute(renamed), element, gathered.union(direct.values()), gathered, stores)
+
+    def probe(self, stored: list[tuple[Index, Attribute]], reads_reductions: bool) -> Probe:
+        transfers = [self._transfer(self.writer.offsets[value], value.type, False) for value in self.loads]
+        transfers += [self._transfer(offset, element, True) for offset, element in stored]
+        return Probe(tuple(transfers), tuple(self.ops), self.results, reads_reductions, tuple(self.extents))

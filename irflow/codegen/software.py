@@ -61,10 +61,8 @@ class SoftwareModel:
             lanes = {n for n, outer in enumerate(stage.outer) if outer >= 0 and schedule.workitems[outer] > 1}
             if divided := schedule.team > 1 and schedule.team_loops[number] >= 0:
                 lanes.add(stage.inner[schedule.team_loops[number]])
-            size = 0.0
-            for loops, weight in work.arithmetic:
-                count = weight * math.prod([unrolled[loop] for loop in loops])
-                size, time = size + count, time + count * repeats(loops, trips)
+            spent, size = work.instructions(unrolled, trips)
+            time += spent
             for access, copies in work.accesses:
                 loops = [loop for loop, _ in access.strides]
                 count, run = distinct(access, unrolled)

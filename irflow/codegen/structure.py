@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, cast
 
-from xdsl.dialects import func, tensor
+from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IntegerAttr
 from xdsl.dialects.linalg.ops import GenericOp, IndexOp
 from xdsl.ir import Operation, OpResult, SSAValue
@@ -15,9 +15,10 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from irflow.codegen.boundary import without_reshapes
 from irflow.dialects import flow, kernel
 from irflow.ir.nest import Nest
-from irflow.ir.reductions import Fold, folds_of
+from irflow.ir.reductions import Fold, folds_of, online_folds
+from irflow.ir.rewriting import is_uniform
 from irflow.ir.types import Size
-from irflow.ir.values import as_size, shape_of, splat_of
+from irflow.ir.values import as_size, shape_of
 
 
 class Role(Enum):
@@ -51,12 +52,18 @@ class Stage:
 
     @cached_property
     def folds(self) -> list[Fold] | None:
-        return None if self.nest is None else folds_of(self.nest)
+        if self.nest is None:
+            return None
+        return online_folds(self.nest) if self.online else folds_of(self.nest)
+
+    @property
+    def online(self) -> bool:
+        return flow.ONLINE in self.op.attributes
 
     @cached_property
     def varying(self) -> list[set[int]]:
         """For each accumulator, the loops along which it can differ. An online softmax has one maximum for a row."""
-        if self.folds:
+        if self.folds and not self.online:
             return [set(range(len(self.extents)))] * len(self.folds)
         return [] if self.nest is None else _varying_loops(self.nest)
 
@@ -121,8 +128,8 @@ class Structure:
 def _varying_loops(nest: Nest) -> list[set[int]]:
     loops: dict[SSAValue, set[int]] = {}
     for argument, access in zip(nest.body.args, (*nest.inputs, *nest.outputs), strict=True):
-        uniform = splat_of(access.tensor) is not None or isinstance(access.tensor.owner, tensor.EmptyOp)
-        loops[argument] = set() if uniform else {loop for index in access.position for loop in index.variables()}
+        used = {loop for index in access.position for loop in index.variables()}
+        loops[argument] = set() if _is_fill(access.tensor) else used
     accumulators = nest.body.args[len(nest.inputs) :]
     while True:
         for op in nest.body.ops:
@@ -136,6 +143,15 @@ def _varying_loops(nest: Nest) -> list[set[int]]:
         if grown == [loops[old] for old in accumulators]:
             return grown
         loops.update(zip(accumulators, grown, strict=True))
+
+
+def _is_fill(value: SSAValue) -> bool:
+    op = without_reshapes(value).owner
+    if isinstance(op, GenericOp):
+        return all(isinstance(inner, arith.ConstantOp) for inner in list(op.body.ops)[:-1]) and not any(
+            argument.uses for argument in op.body.block.args
+        )
+    return is_uniform(value)
 
 
 def static_product(sizes: tuple[Size, ...] | list[Size]) -> int:

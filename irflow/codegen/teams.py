@@ -1,9 +1,10 @@
 """Combines the partial results of a team's members, and leaves the total with each of them."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
-from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import MemRefType, StringAttr
+from xdsl.ir import Attribute, SSAValue
 
 from irflow.codegen.geometry import Tile, group_size
 from irflow.dialects import kernel
@@ -39,9 +40,13 @@ def combine(tile: Tile, arrays: Sequence[SSAValue], merge: Merge, folds: list[Fo
         _through_shared_memory(tile, arrays, merge)
 
 
+def _length(array: SSAValue) -> int:
+    return cast(MemRefType[Attribute], array.type).get_shape()[0]
+
+
 def _through_subgroups(tile: Tile, array: SSAValue, fold: Fold) -> None:
     writer = tile.writer
-    with writer.repeat(tile.size()) as slot:
+    with writer.repeat(_length(array)) as slot:
         made = kernel.AllReduceOp.create(
             operands=[writer.load(array, slot)], result_types=[fold.type], properties={"kind": StringAttr(fold.op.name)}
         )
@@ -51,19 +56,20 @@ def _through_subgroups(tile: Tile, array: SSAValue, fold: Fold) -> None:
 def _through_shared_memory(tile: Tile, arrays: Sequence[SSAValue], merge: Merge) -> None:
     """In each round every member merges, in order, the totals of the neighbouring blocks of members."""
     writer, team, size = tile.writer, tile.schedule.team, group_size(tile.schedule)
-    shared = [writer.alloc(Space.SHARED, element_type(array), tile.size() * size) for array in arrays]
+    count = _length(arrays[0])
+    shared = [writer.alloc(Space.SHARED, element_type(array), count * size) for array in arrays]
     block = 1
     while block < team:
         left = team // block
         radix = next((factor for factor in range(_RADIX, 1, -1) if left % factor == 0), left)
         if block > 1:
             writer.barrier()
-        with writer.repeat(tile.size()) as slot:
+        with writer.repeat(count) as slot:
             for memory, array in zip(shared, arrays, strict=True):
                 writer.store(memory, slot * size + tile.workitem, writer.load(array, slot))
         writer.barrier()
         first = tile.member // (block * radix) * (block * radix)
-        with writer.repeat(tile.size()) as slot:
+        with writer.repeat(count) as slot:
             for memory, array in zip(shared, arrays, strict=True):
                 writer.store(array, slot, writer.load(memory, slot * size + tile.teammate(first)))
             with writer.repeat(radix - 1) as step:

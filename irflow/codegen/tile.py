@@ -16,6 +16,7 @@ from irflow.codegen.boundary import kernels_of
 from irflow.codegen.elements import Elements
 from irflow.codegen.geometry import Pieces, Sweep, Tile, group_size
 from irflow.codegen.legality import schedule_of
+from irflow.codegen.online import OnlineReduction
 from irflow.codegen.probe import probe
 from irflow.codegen.structure import Role, Structure
 from irflow.codegen.writer import Writer, erase_unused
@@ -113,7 +114,8 @@ class _Tiler:
             self.writer.location = stage.op.location
             sweep = Sweep(tile, self.elements, number)
             if stage.role is Role.REDUCE:
-                Reduction(sweep, self.target).write(promote=number == 0 and self.schedule.promote > 0)
+                kind = OnlineReduction if stage.online else Reduction
+                kind(sweep, self.target).write(promote=number == 0 and self.schedule.promote > 0)
             else:
                 self._store(sweep)
 
@@ -167,10 +169,11 @@ def _work(elements: Elements) -> tuple[Count, Count]:
     structure = elements.structure
     flops = [Count(0)]
     for stage in structure.stages:
-        ops = probe(structure, stage).ops
+        found = probe(structure, stage)
+        ops = found.ops
         for loops in {loops for _, loops in ops}:
             weight = sum(2 if op.name == "math.fma" else 1 for op, others in ops if others == loops)
-            flops.append(_count(elements, [(stage.extents[loop], 1) for loop in loops], weight))
+            flops.append(_count(elements, [(found.extents[loop], 1) for loop in loops], weight))
     terms = max(flops, key=lambda count: (len(count.terms), count.factor)).terms
     buffers = [a for a in structure.function.body.block.args if isinstance(a.type, MemRefType)]
     sizes = [cast(MemRefType[Attribute], buffer.type).get_shape()[0] for buffer in buffers]

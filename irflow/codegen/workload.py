@@ -61,17 +61,31 @@ class StageWork:
     extents: tuple[int, ...]
     arithmetic: tuple[tuple[tuple[int, ...], int], ...]
     """Instructions, by the loops along which their results change."""
+    carries: tuple[tuple[tuple[int, ...], int], ...]
+    """The same for an online reduction's carries, which run once for all unrolled steps."""
     accesses: tuple[tuple[Access, int], ...]
     """Each kind of access, and how many of that kind there are."""
 
     def factors(self, schedule: Schedule, number: int) -> tuple[list[int], list[int]]:
         """For each loop: the steps that are unrolled, and the trips of the rolled loop around them."""
         unrolled = [schedule.registers[outer] if outer >= 0 else 1 for outer in self.stage.outer]
+        unrolled += self.extents[len(unrolled) :]
         trips = [1] * len(unrolled)
         for position, (loop, unroll) in enumerate(zip(self.stage.inner, schedule.unroll[number], strict=True)):
             team = schedule.team if position == schedule.team_loops[number] else 1
             unrolled[loop], trips[loop] = unroll, -(-self.extents[loop] // (team * unroll))
         return unrolled, trips
+
+    def instructions(self, unrolled: list[int], trips: list[int]) -> tuple[float, float]:
+        """The arithmetic that a workitem runs, and how much code that is."""
+        time = size = 0
+        for loops, weight in self.arithmetic:
+            count = weight * math.prod([unrolled[loop] for loop in loops])
+            size, time = size + count, time + count * repeats(loops, trips)
+        for loops, weight in self.carries:
+            count = weight * math.prod([unrolled[loop] for loop in loops])
+            size, time = size + count, time + count * math.prod(trips)
+        return time, size
 
     def accumulators(self, unrolled: list[int]) -> int:
         outer = self.stage.outer
@@ -90,16 +104,7 @@ class Workload:
         largest = max(structure.stages, key=lambda stage: (len(stage.extents), static_product(stage.extents)))
         unknown = sum(not isinstance(size, int) for size in largest.extents)
         guess = max(24, int((_TYPICAL_POINTS / max(static_product(largest.extents), 1)) ** (1 / max(unknown, 1))))
-        stages: list[StageWork] = []
-        for stage in structure.stages:
-            found, arithmetic = probe(structure, stage), Counter[tuple[int, ...]]()
-            for op, loops in found.ops:
-                arithmetic[tuple(sorted(loops))] += weight_of(op)
-            if stage.factors and is_float(stage.factors[0].type):
-                arithmetic[tuple(range(len(stage.extents)))] -= 1  # The product and the sum are one instruction.
-            extents = tuple(max(size, 1) if isinstance(size, int) else guess for size in stage.extents)
-            accesses = Counter(map(Access.of, found.transfers))
-            stages.append(StageWork(stage, extents, tuple(arithmetic.items()), tuple(accesses.items())))
+        stages = [_stage_work(structure, stage, guess) for stage in structure.stages]
         outer = tuple(max(size, 1) if isinstance(size, int) else guess for size in structure.extents)
         return Workload(structure, outer, tuple(stages))
 
@@ -124,6 +129,22 @@ class Workload:
                     if (outer := work.stage.outer[loop]) >= 0:
                         reach[outer] = max(reach[outer], abs(stride) if stride else math.inf)
         return sorted(range(len(reach)), key=lambda loop: -reach[loop])
+
+
+def _stage_work(structure: Structure, stage: Stage, guess: int) -> StageWork:
+    found, arithmetic, carries = probe(structure, stage), Counter[tuple[int, ...]](), Counter[tuple[int, ...]]()
+    for op, loops in found.ops:
+        arithmetic[tuple(sorted(loops))] += weight_of(op)
+    for fold, loops in zip(stage.folds or (), stage.varying, strict=False):
+        # A product and the sum that takes it are one instruction.
+        fused = fold.factors is not None and is_float(fold.type)
+        arithmetic[tuple(sorted({*loops, *stage.inner}))] += stage.online * weight_of(fold.op) - fused
+    if moved := [fold.carry for fold in stage.folds or () if fold.carry is not None]:
+        for op, loops in probe(structure, stage, moved).ops:
+            carries[tuple(sorted(loops.difference(stage.inner)))] += weight_of(op)
+    extents = tuple(max(size, 1) if isinstance(size, int) else guess for size in found.extents)
+    accesses = Counter(map(Access.of, found.transfers))
+    return StageWork(stage, extents, tuple(arithmetic.items()), tuple(carries.items()), tuple(accesses.items()))
 
 
 def repeats(loops: tuple[int, ...] | list[int], trips: list[int]) -> int:

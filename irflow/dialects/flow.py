@@ -43,6 +43,9 @@ DONATED = "flow.donated"
 ASSOCIATIVE = "flow.associative"
 """On a reduction whose inputs pair up with its outputs: the body is an associative function of
 (accumulators, inputs), and the initial values may be folded in any number of times."""
+ONLINE = "flow.online"
+"""On a reduction whose first outputs are plain folds. Each other one yields `carry + term`: the term reads the
+folds' new values, and the carry moves the accumulator from their old values to their new ones, however far apart."""
 MATERIALIZE = "flow.materialize"
 """On a generic: its readers take its results from memory, and never share its dispatch."""
 FUSION_GROUP = "flow.fusion_group"

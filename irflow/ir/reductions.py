@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -34,6 +35,8 @@ class Fold:
 
     op: Operation
     term: SSAValue
+    carry: SSAValue | None = None
+    """In an online reduction, what takes the accumulator's place. The term then depends on the folds that have none."""
 
     @property
     def type(self) -> Attribute:
@@ -69,4 +72,13 @@ def folds_of(nest: Nest) -> list[Fold] | None:
         if not (accumulator.has_one_use() and value.has_one_use()):
             return None
         folds.append(Fold(op, op.operands[1] if op.operands[0] is accumulator else op.operands[0]))
+    return folds
+
+
+def online_folds(nest: Nest) -> list[Fold]:
+    """The folds of a reduction that is marked `flow.ONLINE`."""
+    folds: list[Fold] = []
+    for accumulator, value in zip(nest.body.args[len(nest.inputs) :], nest.yielded, strict=True):
+        op = cast(Operation, value.owner)
+        folds.append(Fold(op, op.operands[1], None if op.operands[0] is accumulator else op.operands[0]))
     return folds
