@@ -15,6 +15,7 @@ from irflow_runtime import ArgumentError, CompileError, Device, DeviceArray, Err
 
 try:
     import jax
+    from jax.core import Tracer
     from jax.interpreters.mlir import ir
 except ImportError as missing:
     raise Error("irflow.jit needs JAX: pip install 'irflow[jax]'") from missing
@@ -78,7 +79,7 @@ class _Call:
         if type(leaf) is DeviceArray:
             self.device = self.device or leaf.device
         elif isinstance(leaf, jax.Array):
-            self.is_traced |= isinstance(leaf, jax.core.Tracer)
+            self.is_traced |= isinstance(leaf, Tracer)
             if _is_key(leaf.dtype):
                 self.leaves[number] = jax.random.key_data(leaf)
             return leaf.shape, leaf.dtype, jax.typeof(leaf).weak_type

@@ -105,6 +105,8 @@ class _Lifter:
         self.spent: list[Operation] = []
         """Ops on memrefs, which stay until the end because views refer to them."""
         self.cleanups: list[Callable[[], object]] = []
+        """Each removes some memrefs. They run from last to first, so that uses go before definitions."""
+        self.hlo_ops: list[Operation] = []
 
     def function(self, main: func.FuncOp) -> None:
         block, changed = main.body.block, _written(main)
@@ -119,8 +121,10 @@ class _Lifter:
         for op in self.spent:
             op.detach()
             op.drop_all_references()
-        for cleanup in self.cleanups:
+        for cleanup in reversed(self.cleanups):
             cleanup()
+        for op in (inner for made in self.hlo_ops for inner in made.walk() if isinstance(inner, hlo.HloOp)):
+            constraints.check(op)
         restate_signature(main)
 
     def _enter(self, block: Block) -> list[Buffer]:
@@ -190,7 +194,7 @@ class _Lifter:
             op.detach_region(region)
         types = [as_tensor(output.type) for output in outputs]
         made = b.insert(hlo.create(lmhlo.stablehlo_name(op), inputs, types, op.attributes | op.properties, regions))
-        self.cleanups.append(lambda: [constraints.check(x) for x in made.walk() if isinstance(x, hlo.HloOp)])
+        self.hlo_ops.append(made)
         for output, result in zip(outputs, made.results, strict=True):
             self._overwrite(b, output, result)
 
@@ -218,11 +222,12 @@ class _Lifter:
         passed = [channel for channel in channels(op) if is_memref(channel.targets[0])]
         self.cleanups.append(lambda: remove_channels(op, passed))
         outer = [x for x in _written(op) if not is_defined_inside(x, op)]
-        is_loop, first_read = not isinstance(op, scf.IfOp), len(memory.reads)
+        is_loop = not isinstance(op, scf.IfOp)
         initial = [value for value in op.operands if is_memref(value)]
         sources = [memory.buffer_of(value) for value in initial]
         if is_loop:
             op.operands = [*op.operands, *self._read(b, [*initial, *outer])]
+        first_read = len(memory.reads)
         for block in blocks:
             with memory.scope():
                 if is_loop:

@@ -227,10 +227,10 @@ def pack(b: Lowering, op: Operation) -> list[SSAValue]:
             scaled(at, p[outer], tiling.tiles[axis], p[inner[0]]) if inner else p[outer]
             for axis, (outer, *inner) in enumerate(tiling.axes)
         ]
-        if padding is None:
+        if (filler := padding) is None:
             return read(at, source, position)
         value, conditions = _guarded(b, at, source, position)
-        return _choose(conditions, value, lambda: b.capture(at, padding))
+        return _choose(conditions, value, lambda: b.capture(at, filler))
 
     return [b.generate(tiling.packed, element)]
 

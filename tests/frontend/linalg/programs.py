@@ -55,5 +55,7 @@ def assert_same(results, expected, tolerance=1e-4):
     assert len(results) == len(expected)
     for result, wanted in zip(map(np.asarray, results), map(np.asarray, expected), strict=True):
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
-        exact = wanted.dtype.kind in "iub"
-        np.testing.assert_array_equal(result, wanted) if exact else np.testing.assert_allclose(result, wanted, tolerance, tolerance)
+        if wanted.dtype.kind in "iub":
+            np.testing.assert_array_equal(result, wanted)
+        else:
+            np.testing.assert_allclose(result, wanted, tolerance, tolerance)

@@ -10,7 +10,9 @@ HALF = "memref<4xf32, strided<[1], offset: {}>>"
 @pytest.fixture
 def writes(run):
     """Checks what a function on memrefs leaves in the arguments that it writes."""
-    return lambda body, inputs, expected, **options: run(program(body, inputs, kind="memref", **options), inputs, expected)
+    return lambda body, inputs, expected, **options: run(
+        program(body, inputs, kind="memref", **options), inputs, expected
+    )
 
 
 def lmhlo(name, operands, attributes=""):

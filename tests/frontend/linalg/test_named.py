@@ -13,7 +13,9 @@ from irflow.dialects.linalg import LAYOUTS
 from tests.frontend.linalg.programs import assert_same, floats, integers, program, reference
 
 BINARY = "%r0 = linalg.{} ins(%a, %b : !a, !b) outs(%c : !c) -> !r0"
-MAPS = "indexing_maps = [affine_map<(m, n, k) -> (k, m)>, affine_map<(m, n, k) -> (k)>, affine_map<(m, n, k) -> (m, n)>]"
+MAPS = (
+    "indexing_maps = [affine_map<(m, n, k) -> (k, m)>, affine_map<(m, n, k) -> (k)>, affine_map<(m, n, k) -> (m, n)>]"
+)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -74,7 +76,11 @@ def test_pooling_takes_only_the_size_of_its_window(check, name, function):
     a = floats(1, 4, 6, 3)
     expected = function(a.reshape(1, 2, 2, 3, 2, 3), (2, 4))
     start = np.full_like(expected, {"max": -np.inf, "sum": 0, "min": np.inf}[name])
-    check(BINARY.format(f"pooling_nhwc_{name} {{strides = dense<2> : tensor<2xi64>}}"), [a, floats(2, 2), start], [expected])
+    check(
+        BINARY.format(f"pooling_nhwc_{name} {{strides = dense<2> : tensor<2xi64>}}"),
+        [a, floats(2, 2), start],
+        [expected],
+    )
 
 
 def test_elementwise_ops(check):

@@ -31,7 +31,13 @@ def placed(into, where, values):
         ("(i) -> (i); (i, i)", "p", [(3,), (3, 3)], COPY, lambda a, b: placed(b, np.diag_indices(3), a)),
         ("(i) -> (i); (i floordiv 2, i mod 2)", "p", [(6,), (3, 2)], COPY, lambda a, b: a.reshape(3, 2)),
         ("(i, j) -> (i, j); (1, i)", "pr", [(3, 4), (2, 3)], ADD, lambda a, b: placed(b, 1, a.sum(1) + b[1])),
-        ("(i, j) -> (i, j); (i + j)", "pr", [(2, 3), (4,)], ADD, lambda a, b: b + np.pad(a[0], (0, 1)) + np.pad(a[1], (1, 0))),
+        (
+            "(i, j) -> (i, j); (i + j)",
+            "pr",
+            [(2, 3), (4,)],
+            ADD,
+            lambda a, b: b + np.pad(a[0], (0, 1)) + np.pad(a[1], (1, 0)),
+        ),
     ],
 )
 def test_any_maps(check, maps, kinds, shapes, payload, function):
@@ -150,6 +156,6 @@ def test_integer_ops_that_core_ir_lacks(check):
 
 
 def test_unsupported_ops_are_listed_together():
-    body = '"memref.dma_wait"(%a) : (!a) -> ()\n"linalg.winograd"(%a) : (!a) -> ()'
-    with pytest.raises(irflow.CompileError, match=r"(?s)not supported.*memref\.dma_wait.*linalg\.winograd"):
+    body = '"memref.teleport"(%a) : (!a) -> ()\n"linalg.winograd"(%a) : (!a) -> ()'
+    with pytest.raises(irflow.CompileError, match=r"(?s)not supported.*memref\.teleport.*linalg\.winograd"):
         reference(program(body, [floats(2)], kind="memref"))
