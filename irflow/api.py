@@ -4,6 +4,7 @@ import os
 import warnings
 
 from irflow.cache import Compiled, Entry
+from irflow.collector import collector_paused
 from irflow_runtime.errors import ArgumentError
 from irflow_runtime.module import Module
 from irflow_runtime.target import Target, resolve_target
@@ -38,10 +39,11 @@ def compile(
     entry = Entry.of(source, target, function, bool(demote_f64)) if cache else None
     compiled = entry.read() if entry else None
     if compiled is None:
-        from irflow.driver import Compilation
+        with collector_paused():  # Also while the compiler is imported.
+            from irflow.driver import Compilation
 
-        with Compilation(source, target, function, demote_f64) as compilation:
-            compiled = Compiled(compilation.emit(), compilation.warnings)
+            with Compilation(source, target, function, demote_f64) as compilation:
+                compiled = Compiled(compilation.emit(), compilation.warnings)
         if entry:
             entry.write(compiled)
     for message in compiled.warnings:

@@ -5,9 +5,7 @@ with Compilation(source, target) as compilation:
     module = compilation.emit()
 """
 
-import gc
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -15,6 +13,7 @@ from typing import Any, Self
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 
+from irflow.collector import collector_paused
 from irflow.diagnostics import warnings_of
 from irflow.dialects import flow
 from irflow.frontend.importing.read import read_source
@@ -24,21 +23,6 @@ from irflow.progress import Progress
 from irflow_runtime.errors import CompileError
 from irflow_runtime.module import Module
 from irflow_runtime.target import Target, resolve_target
-
-_PAUSE = threading.Lock()
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Collections would halve the compiler's speed, and find little. Whoever pauses the collector resumes it."""
-    with _PAUSE:
-        was_enabled = gc.isenabled()
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager
@@ -66,7 +50,7 @@ class Compilation:
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
-        for manager in (_collector_paused(), _exhaustion_refused(), self._progress):
+        for manager in (collector_paused(), _exhaustion_refused(), self._progress):
             self._exit.enter_context(manager)
         return self
 

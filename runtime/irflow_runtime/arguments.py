@@ -18,15 +18,15 @@ _SCALAR_KINDS = {bool: "b", int: "iufVc", float: "fVc", complex: "c"}
 """The kinds of dtype that a Python scalar may stand for. bfloat16's kind is V."""
 
 
-def host_array(value: object, what: str) -> NDArray[Any]:
+def host_array(value: object, what: str, expected: str = "an array of numbers") -> NDArray[Any]:
     """`value` as a NumPy array of a supported element type, in whatever layout and byte order it has."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise ArgumentError(f"{what}: cannot read this {type(value).__name__} as an array: {error}") from error
+        raise ArgumentError(f"{what}: expected {expected}, got {type(value).__name__}: {error}") from error
     if array.dtype.name not in NAMES:
         given = type_text(array.dtype.name, array.shape) if array is value else type(value).__name__
-        raise ArgumentError(f"{what}: expected an array of numbers, got {given}")
+        raise ArgumentError(f"{what}: expected {expected}, got {given}")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ArgumentError(f"{what}: masked elements have no value; use the array's filled()")
     return array
@@ -58,17 +58,18 @@ class Signature:
             arguments.append(value)
         return arguments
 
+    def _expected(self, position: int) -> str:
+        return type_text(self._ports[position].dtype, self._ports[position].shape)
+
     def _mismatch(self, position: int, given: str) -> ArgumentError:
-        port = self._ports[position]
-        return ArgumentError(f"argument {position}: expected {type_text(port.dtype, port.shape)}, got {given}")
+        return ArgumentError(f"argument {position}: expected {self._expected(position)}, got {given}")
 
     def _convert(self, position: int, value: Any) -> NDArray[Any]:
         kinds, dtype = _SCALAR_KINDS.get(type(value)), self.dtypes[position]
+        if type(value) is tuple and any(type(item) is DeviceArray for item in value):
+            raise self._mismatch(position, "a tuple of results: unpack it, as in `second(*first(x))`")
         if kinds is None:
-            try:
-                return host_array(value, "this")
-            except ArgumentError as error:
-                raise self._mismatch(position, f"{type(value).__name__} ({error})") from error
+            return host_array(value, f"argument {position}", self._expected(position))
         try:
             with np.errstate(over="raise"):
                 if dtype.kind in kinds and not self._ports[position].shape:

@@ -96,6 +96,16 @@ class DeviceArray:
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __eq__(self, other: object) -> Any:
+        """Compares a host copy, element by element, where Python's default would silently say False."""
+        return self.__array__() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.__array__() != other
+
+    def __hash__(self) -> int:
+        return id(self)
+
     def __len__(self) -> int:
         if not self._shape:
             raise TypeError("a DeviceArray without dimensions has no length")

@@ -147,6 +147,8 @@ class Engine:
         """Stores an array of any layout and byte order as row-major `dtype`."""
         if not array.size:
             return
+        if dtype.kind == "b":
+            array = np.asarray(array.view(np.uint8) != 0)  # NumPy takes any byte but 0 for true; shaders want 1.
         view = self.heap.view(address, array.nbytes)
         if view is not None:
             self.queue.flush()

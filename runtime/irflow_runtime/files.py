@@ -34,9 +34,10 @@ def discard(path: Path) -> None:
 
 
 def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in (text := os.fsdecode(path)) or not text:
-        raise ArtifactError(f"expected a file's path, got {path!r:.80}")
-    return Path(text)
+    with contextlib.suppress(UnicodeError):
+        if isinstance(path, str | os.PathLike) and (encoded := os.fsencode(path)) and b"\0" not in encoded:
+            return Path(os.fsdecode(encoded))
+    raise ArtifactError(f"expected a file's path, got {path!r:.80}")
 
 
 def write_atomically(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview]) -> None:

@@ -13,7 +13,7 @@ ignores workgroups beyond the count, so a runtime may round such a grid up.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 ALIGNMENT = 16
 """Every operand starts at a multiple of this many bytes, and may be touched up to the next one."""
@@ -42,7 +42,7 @@ class KernelOperand:
 @dataclass(frozen=True)
 class Kernel:
     name: str
-    spirv: bytes
+    spirv: bytes = field(repr=False)
     workgroup_size: tuple[int, int, int]
     operands: tuple[KernelOperand, ...]
     scalar_words: tuple[int, ...]

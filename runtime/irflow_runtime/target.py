@@ -59,8 +59,20 @@ NAMED_TARGETS = {
 }
 
 
+def _is_possible(value: object, usual: object) -> bool:
+    """Whether a field, whose value in the portable target is `usual`, can hold `value`."""
+    if isinstance(usual, tuple):
+        shapes = value if isinstance(value, tuple) else [()]
+        return all(isinstance(s, tuple) and len(s) == 3 and all(_is_possible(n, 1) for n in s) for s in shapes)
+    return type(value) is type(usual) and (type(value) is not int or value > 0)
+
+
 def resolve_target(target: Target | str | None) -> Target:
     if isinstance(target, Target):
+        for name, usual in vars(NAMED_TARGETS["portable"]).items():
+            value = getattr(target, name)
+            if not _is_possible(value, usual) and not (name == "max_loop_iterations" and value is None):
+                raise ArgumentError(f"a target's {name} cannot be {value!r}")
         return target
     if target is None:
         return NAMED_TARGETS["portable"]

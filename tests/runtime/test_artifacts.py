@@ -8,16 +8,19 @@ import random
 import tracemalloc
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from irflow.cli import main
 from irflow_runtime import ArtifactError, Device, Error, Module, load
 from irflow_runtime.artifact import container
 from irflow_runtime.steps import Allocate, Check, Copy, If, Read, Region
 from irflow_spirv import validate
 from tests.runtime import modules as m
 from tests.runtime.devices import run_python
+from tests.support import jax_text
 
 X, W = m.numbers(100), m.numbers(100, 1)
 EXPECTED = 3 * W + 2 * X + 1
@@ -110,7 +113,7 @@ def test_damage_is_named(tmp_path, damage, message):
 
 
 def test_wrong_paths(tmp_path):
-    for path in (tmp_path / "absent" / "a.irfb", tmp_path, "", "a\0b", None, 3):
+    for path in (tmp_path / "absent" / "a.irfb", tmp_path, "", "a\0b", "\ud800", None, 3):
         for use in (load, m.adder().save):
             with pytest.raises(ArtifactError):
                 use(path)
@@ -125,6 +128,27 @@ def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
     with pytest.raises(ArtifactError, match=r"cannot write .*a.irfb: No space left"):
         m.layers(W).save(tmp_path / "a.irfb")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [m.adder().to_bytes()]
+
+
+def test_a_full_disk_leaves_an_earlier_export_whole(tmp_path, monkeypatch):
+    room = iter([True, True, False])
+
+    def fill(_):
+        if not next(room):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    m.layers(X).export_spirv(tmp_path)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    monkeypatch.setattr(os, "fsync", fill)
+    with pytest.raises(ArtifactError, match=r"manifest.json: No space left"):
+        m.layers(W).export_spirv(tmp_path)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_saving_again_keeps_the_permissions(tmp_path):
+    (tmp_path / "a.irfb").touch(0o600)
+    m.adder().save(tmp_path / "a.irfb")
+    assert (tmp_path / "a.irfb").stat().st_mode & 0o777 == 0o600
 
 
 def test_every_changed_bit_is_noticed():
@@ -189,40 +213,32 @@ def test_deep_nesting_is_refused():
         Module.from_bytes(m.module([], [], [step]).to_bytes())
 
 
+def run_exported(folder, *arguments):
+    """The first result, from a process that has only the folder, `kp` and NumPy."""
+    np.savez(folder / "arguments.npz", *arguments)
+    run_python(f"import sys; sys.argv[1:] = [{str(folder)!r}]\n{Path(__file__).with_name('plain_kp.py').read_text()}")
+    return np.load(folder / "results.npz")["arr_0"]
+
+
 def test_exported_files_run_in_plain_kompute(tmp_path):
     m.layers(W).export_spirv(tmp_path / "out")
-    np.save(tmp_path / "x.npy", X)
-    code = f"""
-import json, pathlib, kp, numpy as np
-folder = pathlib.Path({str(tmp_path)!r}, "out")
-manifest = json.loads((folder / "manifest.json").read_text())
-plan, manager = manifest["plan"], kp.Manager()
-tensors = [manager.tensor_t(np.zeros(size // 4, np.uint32), kp.host) for size in plan["buffer_sizes"]]
-
-def memory(place):
-    return tensors[place["buffer"]].data().view(np.uint8)[place["offset"] :][: place["size"]]
-
-def run(commands):
-    for command in commands:
-        spirv = (folder / manifest["kernels"][command["kernel"]]["file"]).read_bytes()
-        bound, push = [tensors[n] for n in command["bindings"]], np.array(command["push"], np.uint32)
-        algorithm = manager.algorithm(bound, spirv, command["grid"], np.zeros(0, np.uint32), push)
-        manager.sequence().record(kp.OpAlgoDispatch(algorithm, push)).eval()
-
-constants = np.fromfile(folder / manifest["constants_file"], np.uint8)
-for place in plan["constants"]:
-    memory(place)[:] = constants[place["file_offset"] :][: place["size"]]
-run(plan["setup"])
-for _ in range(2):
-    memory(plan["arguments"][0])[:] = np.load(folder.parent / "x.npy").view(np.uint8)
-    run(plan["commands"])
-np.save(folder.parent / "y.npy", memory(plan["results"][0]).view(plan["results"][0]["dtype"]))
-"""
-    run_python(code)
-    assert_array_equal(np.load(tmp_path / "y.npy"), EXPECTED)
+    assert_array_equal(run_exported(tmp_path / "out", X), EXPECTED)
     validate((tmp_path / "out" / "0_sum.spv").read_bytes())
     plan = json.loads((tmp_path / "out" / "manifest.json").read_text())["plan"]
     assert [command["barrier"] for command in plan["commands"]] == [False, False, True]
+
+
+def test_a_compiled_network_runs_from_its_spirv_dir(tmp_path):
+    x, first, second, a, b, c = (np.sin(np.arange(144, dtype=np.float32) * n).reshape(12, 12) for n in range(1, 7))
+
+    def network(x, a, b, c):
+        hidden = jax.lax.fori_loop(0, 3, lambda i, h: jax.nn.relu(h @ first + a * b - c) / (i + 2), x)
+        return jax.nn.softmax(hidden @ second)
+
+    (tmp_path / "network.mlir").write_text(jax_text(network, x, a, b, c))
+    assert main(["compile", str(tmp_path / "network.mlir"), "--spirv-dir", str(tmp_path)]) == 0
+    assert len(json.loads((tmp_path / "manifest.json").read_text())["plan"]["commands"]) > 3
+    np.testing.assert_allclose(run_exported(tmp_path, x, a, b, c), network(x, a, b, c), atol=1e-5)
 
 
 def test_only_a_call_that_does_not_depend_on_its_arguments_has_a_plan(tmp_path):

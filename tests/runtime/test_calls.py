@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from irflow_runtime import ArgumentError, Device, DeviceArray, DeviceError, ExecutionError, engine
+from irflow_runtime.drivers.backend import Shader
 from irflow_runtime.dtypes import NAMES, dtype_of
 from irflow_runtime.steps import Allocate, Assign, Check, Compute, Copy, If, Literal, Operator, Port, Read, Region
 from tests.runtime import modules as m
@@ -180,6 +182,26 @@ def test_jax_arrays_and_scalars():
     assert_array_equal(pickle.loads(pickle.dumps(device.put(X))), X)
 
 
+def test_arrays_print_and_compare_by_value():
+    with Device() as device:
+        x, half = device.put(np.int32([1, 2, 3])), device.put(np.float32(0.5))
+        assert (str(x), f"{half:.2f}", len(x), complex(half)) == ("[1 2 3]", "0.50", 3, 0.5)
+        assert half == 0.5 and half != 1 and list(x == device.put(np.int32([1, 0, 3]))) == [True, False, True]
+    assert str(x) == repr(x)
+
+
+def test_a_boolean_is_stored_as_0_or_1(device):
+    assert np.asarray(device.put(np.uint8([2, 0, 1]).view(bool))).tobytes() == bytes([1, 0, 1])
+
+
+def test_results_must_be_unpacked_but_rows_may_be_listed():
+    device = Device()
+    program = device.load(identity("int32", (1, 100)))
+    assert_array_equal(program([device.put(X)])[0], [X])
+    with pytest.raises(ArgumentError, match="a tuple of results"):
+        program(device.load(m.adder())(X, Y))
+
+
 @pytest.mark.parametrize(
     ("module", "arguments", "message"),
     [
@@ -260,6 +282,7 @@ def test_steady_state_builds_and_records_nothing(device):
 def test_kompute_builds_a_kernel_once_for_weights_that_outgrow_the_first_slab():
     with open_device("kompute") as device:
         device._engine.backend.first_slab_bytes = 1 << 20
+        device.load(m.layers(Y))(X)
         weights = [device.put(numbers(1 << 17, seed)) for seed in range(12)]
         program, spy = device.load(m.adder(1 << 17)), spy_on(device)
         for seed, weight in enumerate(weights):
@@ -282,6 +305,44 @@ def test_the_direct_runtime_puts_barriers_only_at_hazards():
     recorded = [name[5:] for name in spy.calls if name in ("vkCmdDispatch", "vkCmdPipelineBarrier")]
     assert recorded == ["Dispatch", "Dispatch", "PipelineBarrier", "Dispatch", "PipelineBarrier"]
     assert spy.calls.count("vkQueueSubmit") == 1
+
+
+def test_a_discrete_gpu_gets_uploads_and_dispatches_in_one_submission():
+    with open_device("vulkan", "discrete") as device:
+        program, spy = device.load(m.adder()), spy_on(device)
+        (result,) = program(X, Y)
+        assert (spy.calls.count("vkFlushMappedMemoryRanges"), spy.calls.count("vkQueueSubmit")) == (2, 1)
+        assert_array_equal(result, X + Y)
+        assert spy.calls[-1] == "vkInvalidateMappedMemoryRanges"
+
+
+def test_a_large_array_in_uncached_memory_is_read_through_staging():
+    with open_device("vulkan") as device:
+        small, large = device.put(X), device.put(numbers(1 << 16))
+        buffers, spy = device._engine.backend._buffers, spy_on(device)
+        buffers.update({number: dataclasses.replace(buffer, cached=False) for number, buffer in buffers.items()})
+        assert_array_equal(small, X)
+        assert_array_equal(large, numbers(1 << 16))
+        assert spy.calls.count("vkCmdCopyBuffer") == 1
+
+
+def test_cooperative_matrices_ask_for_full_subgroups():
+    with open_device("vulkan") as device:
+        flags, kernel = [], dataclasses.replace(m.sum_kernel(), features=("cooperative_matrices",))
+        spy_on(device, vkCreateComputePipelines=lambda *call: flags.append(call[3].stage.flags) or 0)
+        for each in (kernel, m.sum_kernel()):
+            device._engine.backend.prepare([Shader(each)])
+    assert flags == [2, 0]
+
+
+def test_a_closed_program_returns_its_memory_while_another_lives():
+    with open_device("vulkan") as device:
+        kept, heap = device.load(m.layers(Y)), device._engine.heap
+        before = dict(heap.slabs)
+        with device.load(m.layers(numbers(3 << 20))):
+            assert heap.slabs != before
+        assert heap.slabs == before
+        assert_array_equal(kept(X)[0], 3 * Y + 2 * X + 1)
 
 
 def test_profile(device):

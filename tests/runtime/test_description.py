@@ -16,12 +16,14 @@ from irflow_runtime.drivers.description import (
     choose_queue_family,
     enabled_extensions,
     enabled_features,
+    index_without_portability,
     instance_options,
     is_unified,
     rank_memory_types,
     target_of,
     whole_blocks,
 )
+from irflow_runtime.target import resolve_target
 
 LOCAL, VISIBLE, COHERENT, CACHED, LAZY, DEVICE_COHERENT = 1, 2, 4, 8, 16, 64
 GIB, ANY = 1 << 30, -1
@@ -125,6 +127,13 @@ def test_moltenvk():
         "VK_KHR_8bit_storage",
         PORTABILITY_SUBSET,
     ]
+
+
+def test_moltenvk_is_hidden_from_kompute_and_keeps_some_bindings():
+    apple = dataclasses.replace(MOBILE, index=0, extensions=frozenset({PORTABILITY_SUBSET}), max_bindings=31)
+    assert index_without_portability([apple, SWIFTSHADER], SWIFTSHADER) == 0
+    assert index_without_portability(ALL, DISCRETE) == 3
+    assert target_of(apple, frozenset()).max_bindings == resolve_target("gpu").max_bindings
 
 
 def test_cooperative_matrices_need_the_memory_model():

@@ -77,6 +77,13 @@ def test_swiftshader_is_added_unless_the_user_chose_drivers(tmp_path, monkeypatc
         assert "VK_ADD_DRIVER_FILES" not in loader.os.environ
 
 
+def test_metal_gets_no_fast_math_unless_the_user_asks(monkeypatch):
+    for chosen in ("0", "1"):
+        with loader.driver_environment():
+            assert loader.os.environ["MVK_CONFIG_FAST_MATH_ENABLED"] == chosen
+        monkeypatch.setenv("MVK_CONFIG_FAST_MATH_ENABLED", "1")
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
