@@ -21,6 +21,8 @@ ROUND_TRIP = 8
 """Storing an element and loading it in another dispatch."""
 DISPATCH = 1 << 17
 """Launching a kernel and waiting for it."""
+MODEST = 4 * DISPATCH
+"""Points of a reduction that, in a worse register tile or with scalar loads, loses less than a dispatch costs."""
 ASSUMED_SIZE = 256
 """What a `?` counts for."""
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import cast
 
 from xdsl.dialects import tensor
@@ -51,11 +52,11 @@ class Node:
     is_copied: bool = False
     """Its readers' kernels have each been offered a copy."""
 
-    @property
+    @cached_property
     def is_scatter(self) -> bool:
         return isinstance(self.op, flow.ScatterOp)
 
-    @property
+    @cached_property
     def is_root(self) -> bool:
         """Whether it has to run over its own loops, and so cannot be evaluated at any index."""
         return self.is_scatter or any(self.reduces)
@@ -65,7 +66,7 @@ class Node:
         """Names the `mhlo.fusion` that it came from."""
         return self.op.attributes.get(flow.FUSION_GROUP)
 
-    @property
+    @cached_property
     def points(self) -> int:
         return points(self.extents)
 

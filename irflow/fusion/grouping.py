@@ -46,9 +46,9 @@ class Grouping:
             self._visit(node)
         self._merge_siblings(nodes)
         # A producer with several readers may fit now that they are together.
-        for node in nodes:
-            if node in self._home:
-                self._join_producers(self._home[node])
+        while unsettled := [group for group in self.groups if group.producers.keys() - group.refusals.keys()]:
+            for group in unsettled:
+                self._join_producers(self._home[next(iter(group.owned))])
         self._read_before_overwriting()
 
     @property
@@ -123,14 +123,14 @@ class Grouping:
     def _judge(self, first: Group, second: Group) -> Layout | Boundary:
         """The kernel of both groups, or why they stay apart. `first` has the lower rank."""
         owned = first.owned | second.owned
+        asked = not {a.fusion_group for a in first.owned}.isdisjoint({b.fusion_group for b in second.owned} - {None})
+        if not asked and (boundary := policy.early_objection(owned, self._footprints)):
+            return boundary
         copies = (first.copies | second.copies) - owned
         layout = lay_out(owned, copies)
         if isinstance(layout, Boundary):
             return layout
         parts = [first.layout, second.layout]
-        asked = any(
-            a.fusion_group is not None and a.fusion_group == b.fusion_group for a in first.owned for b in second.owned
-        )
         if not asked and (boundary := policy.objection(layout, parts, self._footprints, copies, self._target)):
             return boundary
         return Boundary.CYCLE if _reaches([g for g in first.readers if g is not second], second) else layout

@@ -1,11 +1,11 @@
 """The cost model: which of the legal kernels are worth making."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from irflow.fusion.boundaries import Boundary
-from irflow.fusion.costs import DISPATCH, LOAD, ROUND_TRIP, points
+from irflow.fusion.costs import DISPATCH, LOAD, MODEST, ROUND_TRIP, points
 from irflow.fusion.graph import Node
 from irflow.fusion.legality import Layout
 from irflow.ir.types import byte_size, dynamic_sizes, element_type, static_shape
@@ -19,6 +19,8 @@ _MAX_EXTRA_OPS = 1024
 """Ops that a kernel's code may hold beyond one copy of each body."""
 _TILING_GAIN = 4
 """How much faster a contraction runs when it has all its parallel loops to tile."""
+_REUSE, _CONTRACTION_REUSE = 4, 8
+"""How many points of a register tile share a value that is the same along one of its loops."""
 _MAX_SERIAL = 1 << 13
 """Points of reductions that one tile may run through, when some of their parallel loops are inner ones."""
 _MAX_SCRATCH = 1024
@@ -67,7 +69,8 @@ def is_cheap(node: Node, total: Footprint) -> bool:
     """Whether every reader may compute it for itself, even in a contraction's loads: padding, conversion, a mask."""
     if node.is_root or node.in_memory or node.work.expensive or (node.is_constant and not total.expands):
         return False
-    if total.cost > _CHEAP_COST or total.size > _CHEAP_SIZE or total.extracts > 1:
+    allowance = 2 if total.expands else 1
+    if total.cost > _CHEAP_COST * allowance or total.size > _CHEAP_SIZE or total.extracts > allowance:
         return False
     return total.bytes_read <= (2 if len(node.reads) == 1 else 1.25) * total.bytes_written + 64
 
@@ -88,6 +91,20 @@ def _are_small(reductions: Sequence[Node], sharers: int) -> bool:
     return is_static and total <= DISPATCH and sum(node.points for node in reductions) <= _MAX_SERIAL * sharers
 
 
+def _are_modest(reductions: Sequence[Node]) -> bool:
+    return sum(node.points for node in reductions) <= MODEST and not any(dynamic_sizes(n.extents) for n in reductions)
+
+
+def early_objection(owned: Collection[Node], footprints: Mapping[Node, Footprint]) -> Boundary | None:
+    """What speaks against a kernel of these ops, whatever loops they would share."""
+    if not all(node.is_constant for node in owned) and any(is_hoisted(node, footprints[node]) for node in owned):
+        return Boundary.CONSTANT
+    reductions = [node for node in owned if any(node.reduces)]
+    if len(reductions) > 1 and any(node.is_contraction for node in reductions) and not _are_modest(reductions):
+        return Boundary.CONTRACTION
+    return None
+
+
 def objection(
     layout: Layout,
     parts: Sequence[Layout],
@@ -96,24 +113,19 @@ def objection(
     target: Target,
 ) -> Boundary | None:
     """Why the kernel is worse than the `parts` that it would replace, if it is."""
-    owned = [node for node in layout.members if node not in copies]
-    if any(is_hoisted(node, footprints[node]) for node in owned) and not all(node.is_constant for node in owned):
-        return Boundary.CONSTANT
-    passes = _passes(layout)
-    return (
-        _parallelism(layout)
-        or _recomputation(layout, passes, {node: footprints[node].cost for node in owned})
-        or excess(layout, parts, target)
-    )
+    if boundary := _parallelism(layout):
+        return boundary
+    passes, costs = _passes(layout), {node: footprints[node].cost for node in layout.members if node not in copies}
+    return _recomputation(layout, passes, costs) or excess(layout, parts, target, passes)
 
 
-def excess(layout: Layout, parts: Sequence[Layout], target: Target) -> Boundary | None:
+def excess(layout: Layout, parts: Sequence[Layout], target: Target, passes: "Passes | None" = None) -> Boundary | None:
     """The limit that the kernel exceeds, and none of its `parts` did."""
     if layout.operands > max(binding_limit(target), *(part.operands for part in parts)):
         return Boundary.BINDINGS
     extra = sum(
-        (node.work.size + len(node.reads)) * (sum(copies for copies, _ in passes.values()) - 1)
-        for node, passes in _passes(layout).items()
+        (node.work.size + len(node.reads)) * (sum(copies for copies, _ in its.values()) - 1)
+        for node, its in (passes or _passes(layout)).items()
     )
     reductions = sum(node.is_root for node in layout.members)
     if extra > _MAX_EXTRA_OPS or len(layout.members) > _MAX_MEMBERS or reductions > _MAX_REDUCTIONS:
@@ -122,29 +134,39 @@ def excess(layout: Layout, parts: Sequence[Layout], target: Target) -> Boundary 
 
 
 def walk_together(layout: Layout) -> bool:
-    """Whether kernels that only read the same tensor gain from being one: they must share all their parallel loops."""
-    return not any(
+    """Whether kernels that only read the same tensor gain from being one: they are tiny, or share all loops."""
+    return _is_brief(layout, list(layout.outer)) or not any(
         anchor.is_contraction or layout.missing_extents(anchor) or (anchor.is_root and layout.inner_extents(anchor))
         for anchor in layout.outer
     )
 
 
+def _is_brief(layout: Layout, anchors: Sequence[Node]) -> bool:
+    """Whether the anchors take less time than a launch, however few workitems share them."""
+    work = sum(anchor.points for anchor in anchors) * max(node.work.cost for node in layout.members)
+    is_static = not any(dynamic_sizes(anchor.extents) for anchor in anchors)
+    return is_static and work <= DISPATCH // 4 * min(points(layout.extents), 4)
+
+
 def _parallelism(layout: Layout) -> Boundary | None:
     reductions = [anchor for anchor in layout.outer if any(anchor.reduces)]
-    if any(map(is_large_contraction, reductions)):
-        alone = len(reductions) == 1 and not any(map(layout.inner_extents, layout.outer))
-        return None if alone else Boundary.CONTRACTION
     in_scratch = [anchor for anchor in reductions if layout.inner_extents(anchor)]
+    if any(map(is_large_contraction, reductions)):
+        if len(reductions) == 1 and not any(map(layout.inner_extents, layout.outer)):
+            return None
+        if in_scratch or not _are_modest(reductions):
+            return Boundary.CONTRACTION
     scratch = sum(points(layout.inner_extents(anchor)) * len(anchor.op.results) for anchor in in_scratch)
     if in_scratch and (scratch > _MAX_SCRATCH or not _are_small(reductions, points(layout.extents))):
         return Boundary.PARALLELISM
     # A stored generic may have inner loops about as long as those that a reduction already has.
     longest = max((anchor.points // max(points(layout.extents), 1) for anchor in reductions), default=0)
-    for anchor in layout.outer:
-        inner = layout.inner_extents(anchor)
-        if not anchor.is_root and inner and points(inner) > (4 * longest if longest else 0):
-            return Boundary.PARALLELISM
-    return None
+    serial = [
+        anchor
+        for anchor in layout.outer
+        if not anchor.is_root and (inner := layout.inner_extents(anchor)) and points(inner) > 4 * longest
+    ]
+    return Boundary.PARALLELISM if serial and not _is_brief(layout, serial) else None
 
 
 Passes = dict[Node, dict[Node | None, tuple[int, int]]]
@@ -157,19 +179,20 @@ def _passes(layout: Layout) -> Passes:
     for anchor, trace in layout.traces.items():
         outer = layout.outer[anchor]
         for node, positions in trace.visits.items():
-            copies, evaluations = Counter[Node | None](), Counter[Node | None]()
+            found: dict[Node | None, tuple[int, int]] = {}
             for position in positions:
-                inner = [loop for index in position for loop in index.variables() if loop >= 0 and outer[loop] < 0]
-                key = anchor if inner else None
-                copies[key] += 1
+                loops = {loop for index in position for loop in index.variables() if loop >= 0}
+                inner = [loop for loop in loops if outer[loop] < 0]
+                parallel = [loop for loop in anchor.axes if inner or outer[loop] >= 0]
+                count = points(anchor.extents[loop] for loop in parallel)
                 if any(anchor.reduces[loop] for loop in inner):
-                    evaluations[key] += anchor.points
-                else:
-                    evaluations[key] += points(
-                        anchor.extents[loop] for loop in anchor.axes if inner or outer[loop] >= 0
-                    )
-            for key in copies:
-                passes[node][key] = max(passes[node].get(key, (0, 0)), (copies[key], evaluations[key]))
+                    count = anchor.points
+                if shared := [anchor.extents[loop] for loop in parallel if loop not in loops]:
+                    count //= max(min(points(shared), _CONTRACTION_REUSE if anchor.is_contraction else _REUSE), 1)
+                copies, evaluations = found.get(key := anchor if inner else None, (0, 0))
+                found[key] = copies + 1, evaluations + count
+            for key, counts in found.items():
+                passes[node][key] = max(passes[node].get(key, counts), counts)
     return passes
 
 

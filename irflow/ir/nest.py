@@ -8,10 +8,10 @@ that rule would not give the extent, a leading `tensor.empty` input carries it.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import cast
+from typing import NamedTuple, cast
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, i32
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseArrayBase, i32
 from xdsl.dialects.linalg.attrs import IteratorType, IteratorTypeAttr
 from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -22,8 +22,7 @@ from irflow.ir.types import I1, Size, dynamic_sizes, tensor_type
 from irflow.ir.values import shape_of
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(NamedTuple):
     """An operand, and the map from the nest's loops (variables 0, 1, ...) to a position in it."""
 
     tensor: SSAValue
@@ -50,21 +49,21 @@ class Nest:
 
     @staticmethod
     def read(op: GenericOp) -> "Nest":
-        operands, count = op.operands, len(op.inputs)
-        maps = [attribute.data.results for attribute in op.indexing_maps.data]
-        reduces = tuple(kind.data is IteratorType.REDUCTION for kind in op.iterator_types.data)
-        found: dict[int, Size] = {}
+        operands, properties = tuple(op.operands), op.properties
+        maps = [_map_of(attribute) for attribute in cast("ArrayAttr[AffineMapAttr]", properties["indexing_maps"]).data]
+        kinds = cast("ArrayAttr[IteratorTypeAttr]", properties["iterator_types"]).data
+        count, found = len(operands) - len(op.results), dict[int, Size]()
         for number in (*range(count, len(operands)), *range(count)):
-            for axis, expression in enumerate(maps[number]):
-                if isinstance(expression, affine.AffineDimExpr) and expression.position not in found:
-                    found[expression.position] = shape_of(operands[number])[axis]
-        extents = tuple(found[loop] for loop in range(len(reduces)))
-        loops = loop_variables(extents)
-        accesses = tuple(
-            Access(operand, tuple(affine.evaluate(expression, loops) for expression in results))
-            for operand, results in zip(operands, maps, strict=True)
-        )
-        return Nest(extents, reduces, accesses[:count], accesses[count:], op.body.block)
+            if len(found) == len(kinds):
+                break
+            shape = shape_of(operands[number])
+            for loop, axis in maps[number].direct:
+                found.setdefault(loop, shape[axis])
+        extents = tuple([found[loop] for loop in range(len(kinds))])
+        highs = _highs(extents)
+        accesses = tuple([Access(operand, map_.at(highs)) for operand, map_ in zip(operands, maps, strict=True)])
+        reduces = tuple([kind.data is IteratorType.REDUCTION for kind in kinds])
+        return Nest(extents, reduces, accesses[:count], accesses[count:], cast(Block, op.regions[0].first_block))
 
     def build(self) -> list[Operation]:
         """Ops to insert in order; the last is the generic. It takes `body` away from its old owner."""
@@ -98,8 +97,30 @@ class Nest:
         return [loop for loop, extent in enumerate(self.extents) if found.get(loop) != extent]
 
 
+class _Map:
+    """An affine map, decoded once for each set of loop ranges."""
+
+    def __init__(self, results: Sequence[affine.AffineExpr]) -> None:
+        self._results = results
+        self.direct = [(e.position, axis) for axis, e in enumerate(results) if isinstance(e, affine.AffineDimExpr)]
+        """The loops that index a dimension directly, each with that dimension."""
+        self.at = lru_cache(maxsize=64)(self._evaluate)
+
+    def _evaluate(self, highs: tuple[int, ...]) -> tuple[Index, ...]:
+        return tuple(affine.evaluate(expression, _variables(highs)) for expression in self._results)
+
+
+def _map_of(attribute: AffineMapAttr) -> _Map:
+    known = vars(attribute)
+    return known.get("decoded") or known.setdefault("decoded", _Map(attribute.data.results))
+
+
 def loop_variables(extents: Sequence[Size]) -> tuple[Index, ...]:
-    return _variables(tuple(max(size - 1, 0) if isinstance(size, int) else INT32_MAX - 1 for size in extents))
+    return _variables(_highs(extents))
+
+
+def _highs(extents: Sequence[Size]) -> tuple[int, ...]:
+    return tuple([max(size - 1, 0) if isinstance(size, int) else INT32_MAX - 1 for size in extents])
 
 
 @lru_cache(maxsize=4096)

@@ -96,13 +96,18 @@ def is_tensor(value: SSAValue) -> bool:
 
 def element_type(value: SSAValue) -> Attribute:
     """The element type of a tensor or memref."""
-    return cast(TensorType[Attribute], value.type).element_type
+    return cast("TensorType[Attribute]", value.type).element_type
 
 
 def static_shape(value: SSAValue) -> tuple[int | None, ...]:
     """The shape that the type gives, with None for `?`."""
-    shape = cast(TensorType[Attribute], value.type).get_shape()
-    return tuple(None if size == DYNAMIC_INDEX else size for size in shape)
+    # Kept on the type itself: looking it up by value would cost as much as reading it again.
+    type_: Any = value.type
+    try:
+        return type_.static_shape
+    except AttributeError:
+        shape = vars(type_)["static_shape"] = tuple(None if n == DYNAMIC_INDEX else n for n in type_.get_shape())
+        return shape
 
 
 def tensor_type(shape: Iterable[Size | None], element: Attribute) -> TensorType[Attribute]:
