@@ -73,6 +73,7 @@ follow_pip() {
     name=${pair%=*}
     # The environment's settings are listed first, and win.
     value=$(sed -nE "/^(:env:|global|install)\\.${pair#*=}='(.*)'$/{s//\\2/p;q;}" <<<"$settings")
+    [ "$name" != UV_FIND_LINKS ] || value=$(sed -E 's/^\\n//; s/(\\n| )+/,/g' <<<"$value")
     [ -n "${!name:-}" ] || [ -z "$value" ] || export "$name=$value"
   done
 }
