@@ -24,7 +24,7 @@ ALL, POSITIVE, UNIT = (-np.inf, np.inf), (0, np.inf), (-1, 1)
 class Function:
     op: str
     exact: Callable[..., Any]
-    """A NumPy function, which is run on long doubles, or one of mpmath's numbers, which gets a twentieth of the points."""
+    """A NumPy function, run on long doubles, or a function of mpmath's numbers, run on a twentieth of the points."""
     ranges: tuple[Range, ...] = (ALL,)
 
 
@@ -120,7 +120,9 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.functions) - set(FUNCTIONS):
         parser.error(f"unknown function: {', '.join(sorted(unknown))}")
-    devices = [irflow.Device(name, "vulkan") for name in options.device or [info.index for info in irflow_runtime.devices()]]
+    devices = [
+        irflow.Device(name, "vulkan") for name in options.device or [info.index for info in irflow_runtime.devices()]
+    ]
     columns = {np.float32: devices, np.float64: [device for device in devices if device.target.float64]}
     titles = [f"f{np.finfo(dtype).bits}, {device.name}" for dtype, users in columns.items() for device in users]
     print("| " + " | ".join(["Function", *titles]) + " |\n|---|" + "--:|" * len(titles))

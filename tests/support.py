@@ -25,9 +25,9 @@ def lowered(text, last="lower", target=None):
     return module
 
 
-def run_reference(text, *arrays, last="lower"):
+def run_reference(text, *arrays, last="lower", target=None):
     """The program's results from NumPy, after stage `last`."""
-    return evaluate(lowered(text, last), arrays)
+    return evaluate(lowered(text, last, target), arrays)
 
 
 def jax_text(fn, *args):

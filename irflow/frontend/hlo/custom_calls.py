@@ -8,20 +8,44 @@ from irflow.diagnostics import error_at
 from irflow.dialects.stablehlo import attributes as attrs
 from irflow.frontend.algorithms import linear
 from irflow.frontend.hlo import library, movement, reductions, scalars
-from irflow.frontend.hlo.site import Rule, Site
+from irflow.frontend.hlo.complex import part_type
+from irflow.frontend.hlo.site import Rule, Site, agree
 from irflow.ir.builder import Body
 from irflow.ir.index import Index
 from irflow.ir.scalar import Scalar
-from irflow.ir.types import static_shape
+from irflow.ir.types import element_type, is_float, static_shape
 from irflow.ir.values import shape_of, splat_of
 
 
+def _proper_operands(site: Site) -> list[SSAValue]:
+    """The operands, less those that only state the results' shapes."""
+    return site.operands[: len(site.operands) - len(attrs.ints(site.op, "indices_of_shape_operands", ()))]
+
+
 def _take(site: Site, operands: int, results: int, regions: int = 0) -> list[SSAValue]:
-    """The operands, less those that only state the results' shapes. Nothing has checked a custom call yet."""
-    found = site.operands[: len(site.operands) - len(attrs.ints(site.op, "indices_of_shape_operands", ()))]
+    """The operands. Nothing has checked a custom call yet."""
+    found = _proper_operands(site)
     if (len(found), len(site.op.results), len(site.op.regions)) != (operands, results, regions):
         raise error_at(site.op, f"it needs {operands} operands, {results} results and {regions} called computations")
     return found
+
+
+def _need_rank(site: Site, rank: int, *values: SSAValue) -> None:
+    for value in values:
+        if len(static_shape(value)) < rank:
+            raise error_at(site.op, f"it needs a tensor of rank {rank} or more, not {value.type}")
+
+
+def _need_matrices(site: Site, square: SSAValue, *others: SSAValue) -> None:
+    _need_rank(site, 2, square, *others)
+    if not is_float(part_type(site.element)) or any(element_type(x) != site.element for x in (square, *others)):
+        raise error_at(site.op, "its matrices must have one float or complex type")
+    agree(site.b, site.b.shape(square)[-2:])
+    for other in others:
+        _need_rank(site, len(static_shape(square)), other)
+        _need_rank(site, len(static_shape(other)), square)
+        for sizes in zip(site.b.shape(square)[:-2], site.b.shape(other), strict=False):
+            agree(site.b, sizes)
 
 
 def _setting(site: Site, name: str) -> int:
@@ -45,7 +69,7 @@ def _shape_assertion(site: Site) -> Sequence[SSAValue]:
 
 
 def _top_k(site: Site) -> Sequence[SSAValue]:
-    _take(site, 1, 2)
+    _need_rank(site, 1, *_take(site, 1, 2), *site.op.results)
     k = attrs.dictionary(site.op, "mhlo.attributes").get("k", static_shape(site.op.results[0])[-1])
     if not isinstance(k, int) or not attrs.dictionary(site.op, "mhlo.attributes").get("largest", True):
         raise error_at(site.op, "it needs a static k, and must take the largest elements")
@@ -53,7 +77,7 @@ def _top_k(site: Site) -> Sequence[SSAValue]:
 
 
 def _dynamic_top_k(site: Site) -> Sequence[SSAValue]:
-    _take(site, 2, 2)
+    _need_rank(site, 1, _take(site, 2, 2)[0])
     return library.top_k(site, site.b.size(site.numbers(1)[0]))
 
 
@@ -62,6 +86,7 @@ def _approximate_top_k(site: Site) -> Sequence[SSAValue]:
     count, axis = len(site.op.results), _setting(site, "reduction_dim")
     dynamic = attrs.text(site.op, "call_target_name") != "ApproxTopK"
     inputs = _take(site, 2 * count + dynamic, count, 1)[:count]
+    _need_rank(site, max(axis + 1, -axis), *inputs, *site.op.results)
     k = static_shape(site.op.results[0])[axis]
     extents = list(site.b.shape(inputs[0]))
     wanted = Index(k) if k is not None else site.numbers(2 * count)[0] if dynamic else Index(_setting(site, "top_k"))
@@ -91,6 +116,7 @@ def _uninitialized(site: Site) -> SSAValue:
 
 def _factorize(site: Site, matrix: SSAValue, lower: bool) -> Sequence[SSAValue]:
     """As `potrf`, which leaves the other triangle as it was."""
+    _need_matrices(site, matrix)
     factor, info = linear.cholesky(site.b, matrix, lower=lower)
 
     def element(at: Body, *p: Index) -> Scalar:
@@ -111,6 +137,8 @@ def _old_potrf(site: Site) -> Sequence[SSAValue]:
 
 def _solve(site: Site, operands: Sequence[SSAValue], left: bool, lower: bool, form: str, unit: bool) -> SSAValue:
     b, (matrix, right, *scale) = site.b, operands
+    _need_matrices(site, matrix, right)
+    agree(b, [b.shape(matrix)[-1], b.shape(right)[-2 if left else -1]])
     if scale and splat_of(scale[0]) != 1:
         unscaled, multiply = right, scalars.ROWS["stablehlo.multiply"].function(site.element)
         assert multiply is not None
@@ -121,9 +149,9 @@ def _solve(site: Site, operands: Sequence[SSAValue], left: bool, lower: bool, fo
 
 
 def _trsm(site: Site) -> SSAValue:
+    operands = _take(site, 3 if len(_proper_operands(site)) == 3 else 2, 1)
     side, uplo, form, diagonal = (chr(_setting(site, name) % 128) for name in ("side", "uplo", "trans_x", "diag"))
-    stated = len(site.operands) - len(attrs.ints(site.op, "indices_of_shape_operands", ()))
-    return _solve(site, _take(site, 3 if stated == 3 else 2, 1), side == "L", uplo == "L", form, diagonal == "U")
+    return _solve(site, operands, side == "L", uplo == "L", form, diagonal == "U")
 
 
 def _old_trsm(site: Site) -> SSAValue:

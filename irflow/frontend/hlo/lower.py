@@ -138,7 +138,7 @@ class _Lowering:
         if len(values) == 1:
             contents.record(site, values[0])
         for old, new in zip(op.results, values, strict=True):
-            if element_type(old) != element_type(new) or len(static_shape(old)) != len(static_shape(new)):
+            if not _compatible(old, new):
                 raise error_at(op, f"its result has type {new.type}, not {old.type}")
             self._substitute(old, new)
         b.block.erase_op(op)
@@ -154,6 +154,12 @@ class _Lowering:
                 for use in foreign:
                     use.operation.operands[use.index] = loose
         old.replace_all_uses_with(new)
+
+
+def _compatible(old: SSAValue, new: SSAValue) -> bool:
+    stated, found = static_shape(old), static_shape(new)
+    sizes_agree = all(None in sizes or sizes[0] == sizes[1] for sizes in zip(stated, found, strict=False))
+    return element_type(old) == element_type(new) and len(stated) == len(found) and sizes_agree
 
 
 def _hoist_constants(op: Operation) -> None:

@@ -8,7 +8,8 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 from irflow.diagnostics import error_at
 from irflow.frontend.hlo.sizes import Extent, Shape, SizedBuilder, static
 from irflow.ir.index import Index
-from irflow.ir.types import Size, element_type, static_shape
+from irflow.ir.types import I32, Size, bit_width, element_type, static_shape
+from irflow.ir.values import shape_of
 
 Signs = Mapping[Operation, frozenset[SSAValue | int]]
 """For each op that had unsigned types: the positions of those operands, and those results."""
@@ -44,9 +45,12 @@ class Site:
 
     def numbers(self, operand: int) -> Shape:
         """The elements of an operand that holds sizes."""
-        if None in static_shape(self.op.operands[operand]):
+        b, x = self.b, self.op.operands[operand]
+        if None in static_shape(x):
             raise error_at(self.op, f"operand {operand} holds sizes, so its own shape must be static")
-        return tuple(self.b.elements(self.op.operands[operand]).flat)
+        if self.unsigned(operand) and bit_width(element_type(x)) < 32:
+            x = b.generate(shape_of(x), lambda at, *p: at.read(self.op.operands[operand], p).as_unsigned().to(I32))
+        return tuple(b.elements(x).flat)
 
     def result_shape(self, computed: Sequence[Extent | None], result: int = 0) -> tuple[Size, ...]:
         """The sizes that the result's type states, and `computed` where it has `?`."""

@@ -119,10 +119,12 @@ class SizedBuilder(Builder):
         return self.wrap(self.insert(made).results[0])
 
     def require(self, predicate: str, left: Extent, right: Extent, message: str) -> None:
-        """Checks `left == right` ("eq") or `left <= right` ("sle") at run time, unless it is known to hold."""
+        """Checks `left == right` ("eq") or `left <= right` ("sle"): now if every run would fail, or at run time."""
         gap = Index.of(right) - left
         if gap.low < 0 or (predicate == "eq" and gap.high > 0):
             first, second = self.size(left), self.size(right)
+            if isinstance(first, int) and isinstance(second, int) and len(self._computed.maps) == 1:
+                raise ValueError(message.format(first, second))
             self.check(self.compare(predicate, first, second), message, first, second)
 
     def index(self, at: Body, index: Extent) -> Scalar:

@@ -5,7 +5,10 @@ import jax.extend
 import jax.numpy as jnp
 import numpy as np
 
+from irflow_runtime.target import Target
 from tests.support import jax_text, run_reference
+
+WITH_F64 = Target("with f64", float64=True)
 
 
 def random(shape, dtype="float32", seed=0):
@@ -30,7 +33,7 @@ def assert_same(results, expected, tolerance=1e-5):
 def computed(function, *arrays):
     with jax.enable_x64(True):
         text = jax_text(function, *arrays)
-    return run_reference(text, *arrays)
+    return run_reference(text, *arrays, target=WITH_F64)
 
 
 def agrees(function, *arrays, tolerance=1e-5):

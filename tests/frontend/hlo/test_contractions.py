@@ -41,7 +41,7 @@ def test_older_dots():
     for config, shape in [("ij,jk->ki", "2x3"), ("...j,jk->...k", "3x2"), ("ij,jk", "3x2")]:
         text = single("stablehlo.einsum", ["3x4xf32", "4x2xf32"], [f"{shape}xf32"], f'einsum_config = "{config}"')
         assert_same(run_reference(text, x, y), [np.einsum(config, x, y)])
-    with pytest.raises(irflow.Error, match="does not fit"):
+    with pytest.raises(irflow.Error, match="is not a result"):
         lowered(single("stablehlo.einsum", ["3x4xf32", "4x2xf32"], ["3x2xf32"], 'einsum_config = "ij,jk->iz"'))
 
 
@@ -78,7 +78,8 @@ def test_a_convolution_is_one_sum_of_products_with_linear_maps(image, kernel, op
 
 
 def test_window_reversal():
-    body = """%r = stablehlo.convolution(%0, %1) dim_numbers = [b, f, 0]x[o, i, 0]->[b, f, 0], window = {reverse = [true]}
+    body = """%r = stablehlo.convolution(%0, %1) dim_numbers = [b, f, 0]x[o, i, 0]->[b, f, 0],
+        window = {reverse = [true]}
         {batch_group_count = 1 : i64, feature_group_count = 1 : i64}
         : (tensor<1x1x6xf32>, tensor<1x1x3xf32>) -> tensor<1x1x4xf32>"""
     x, k = random((1, 1, 6)), random((1, 1, 3))

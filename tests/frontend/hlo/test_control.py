@@ -12,10 +12,14 @@ from tests.support import jax_text, lowered
 def test_nested_loops_and_branches(count):
     def function(x, n):
         def row(i, state):
-            return lax.cond(i % 2 == 0, lambda: lax.fori_loop(0, i, lambda j, v: v + x[j], state), lambda: state * 0.5)
+            return lax.cond(i % 2 == 0, lambda: lax.fori_loop(i // 2, i, lambda j, v: v + x[j], state), lambda: -state)
 
         halved = lax.while_loop(lambda v: jnp.abs(v).sum() > 1, lambda v: v / 2, x)
-        return lax.fori_loop(0, n, row, x[0]), halved, lax.scan(lambda c, r: (c + r, c * r), x[0], x, reverse=True)
+        return (
+            lax.fori_loop(np.uint32(0), n, row, x[0]),
+            halved,
+            lax.scan(lambda c, r: (c + r, c * r), x[0], x, reverse=True),
+        )
 
     agrees(function, random((4, 3)), np.uint32(count))
 

@@ -62,7 +62,8 @@ def test_sort_fft_and_random_numbers():
 
 
 def test_two_rng_ops_give_different_numbers():
-    draw = "stablehlo.rng %0, %1, %shape, distribution = UNIFORM : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<9xf32>"
+    draw = "stablehlo.rng %0, %1, %shape, distribution = UNIFORM"
+    draw += " : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<9xf32>"
     body = f"""%shape = stablehlo.constant dense<9> : tensor<1xi64>
         %a = {draw}
         %b = {draw}

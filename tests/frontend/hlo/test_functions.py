@@ -1,12 +1,14 @@
 """The special functions against SciPy, and the complex functions against NumPy."""
 
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from jax import lax
 from scipy import special
 
-from tests.frontend.hlo.support import agrees, computed
+from tests.frontend.hlo.support import WITH_F64, agrees, computed, single
+from tests.support import run_reference
 
 TYPES = ["float32", "float64"]
 ULPS = 16
@@ -38,6 +40,8 @@ def test_functions_of_positive_and_negative_numbers(function, oracle, dtype):
     )
     x = -spread(1e-3, 900, dtype)
     x = x[x != np.round(x)]
+    if oracle is special.psi:  # SciPy's loses digits beside the poles.
+        oracle = np.vectorize(mpmath.digamma, [float])
     assert_accurate(computed(function, x)[0], oracle(x.astype(float)), ulps=64, floor=4)
 
 
@@ -78,7 +82,13 @@ def plane(dtype):
 @pytest.mark.parametrize("name", COMPLEX.split())
 def test_complex_functions(name, dtype):
     z = plane(dtype)
-    (got,) = computed(getattr(lax, name.replace("arc", "a")), z)
+    if name in ("sin", "cos"):  # JAX would expand these itself.
+        types = [f"{z.size}xcomplex<f{4 * z.itemsize}>"]
+        (got,) = run_reference(
+            single("stablehlo.sine" if name == "sin" else "stablehlo.cosine", types, types), z, target=WITH_F64
+        )
+    else:
+        (got,) = computed(getattr(lax, name.replace("arc", "a")), z)
     with np.errstate(all="ignore"):
         wide = z.astype(np.clongdouble)
         expected = getattr(np, name)(wide)

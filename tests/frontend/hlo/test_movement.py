@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.frontend.hlo.support import agrees, agrees_on_text, assert_same, random, single
+from tests.frontend.hlo.support import agrees, agrees_on_text, assert_same, computed, random, single
 from tests.support import run_reference
 
 X = random((4, 5, 6))
@@ -49,8 +49,9 @@ def test_start_indices_are_clamped(start):
         window = lax.dynamic_slice(x, (i, i, i), (2, 5, 3), allow_negative_indices=False)
         return window, lax.dynamic_update_slice(x, -window[:1], (i, i, i), allow_negative_indices=False)
 
-    agrees(both, X, start, tolerance=0)
-    agrees(lambda x: both(x, start), X, tolerance=0)
+    expected = both(X, min(max(int(start), 0), 9))
+    assert_same(computed(both, X, start), expected, tolerance=0)
+    assert_same(computed(lambda x: both(x, jnp.asarray(start)), X), expected, tolerance=0)
 
 
 INDICES = np.array([[0, 3], [-7, 1], [2, 99], [1, 1]], np.int32)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +8,7 @@ from jax import lax
 
 import irflow
 from irflow.dialects import flow
-from tests.frontend.hlo.support import agrees, agrees_on_text, assert_same, random, single
+from tests.frontend.hlo.support import agrees, agrees_on_text, assert_same, computed, random, single
 from tests.support import jax_text, lowered, run_reference
 
 X = random((4, 5, 6))
@@ -56,7 +58,9 @@ def test_a_reducer_may_be_wider_than_its_input():
     ],
 )
 def test_regions_of_several_ops(reducer):
-    agrees(lambda x: lax.reduce(x, np.float32(0), reducer, (1,)), X)
+    # XLA aborts on some of these regions, so they are applied one step at a time.
+    expected = functools.reduce(jax.jit(jnp.vectorize(reducer)), X.swapaxes(0, 1), np.zeros((4, 6), np.float32))
+    assert_same(computed(lambda x: lax.reduce(x, np.float32(0), reducer, (1,)), X), [expected])
 
 
 def test_a_region_may_read_values_from_outside():

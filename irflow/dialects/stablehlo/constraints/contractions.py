@@ -40,9 +40,9 @@ def _dot(v: View) -> None:
 
 def _einsum(v: View) -> None:
     config = attrs.text(v.op, "einsum_config").replace(" ", "")
-    terms = re.split(",|->", config)
-    v.require(config.count("->") == 1 and len(terms) == len(v.ins) + 1, f"'{config}' does not fit its operands")
-    if "." in config:
+    terms, arrows = re.split(",|->", config), config.count("->")
+    v.require(arrows <= 1 and len(terms) == len(v.ins) + arrows, f"'{config}' does not fit its operands")
+    if "." in config or not arrows:
         return
     sizes: dict[str, int] = {}
     for term, tensor in zip(terms, v.ins + v.outs, strict=True):
