@@ -26,6 +26,7 @@ from xdsl.dialects.builtin import (
     VectorType,
 )
 from xdsl.ir import Attribute, TypeAttribute
+from xdsl.ir.affine import AffineMap
 from xdsl.parser import Parser as XdslParser
 from xdsl.utils.mlir_lexer import KIND_BY_PUNCTUATION_SPELLING, PunctuationSpelling
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
@@ -33,6 +34,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 from irflow.dialects.flow import Elements, ElementsAttr
 from irflow.dialects.stablehlo import values as hlo_values
 from irflow.ir import limits, literals
+from irflow.ir.affine import SemiAffineParser
 from irflow.ir.lexer import Lexer, Token
 from irflow.ir.types import DTYPES
 
@@ -62,6 +64,9 @@ class AttributeParser(XdslParser):
         self._aliased_text = 0
         self._resources: dict[str, Token] | None = None
         self._blobs: dict[tuple[str, Attribute], NDArray[Any]] = {}
+
+    def parse_affine_map(self) -> AffineMap:
+        return SemiAffineParser(self._parser_state).parse_affine_map()
 
     # Tokens
 

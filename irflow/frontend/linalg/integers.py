@@ -66,6 +66,10 @@ def _binary(op: Operation, x: Index, y: Index) -> Index | None:
             return x.minimum(y)
         case "maxsi":
             return x.maximum(y)
+        case "minui" if natural:
+            return x.minimum(y)
+        case "maxui" if natural:
+            return x.maximum(y)
         case "floordivsi" if divisor > 0:
             return x // divisor
         case "ceildivsi" if divisor > 0:

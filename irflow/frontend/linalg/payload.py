@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import cast
 
-from xdsl.dialects import scf, tensor
+from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.linalg.ops import IndexOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
@@ -18,7 +18,7 @@ from irflow.frontend.linalg.integers import fold
 from irflow.frontend.linalg.lowering import Lowering
 from irflow.ir.builder import Body
 from irflow.ir.index import INT32_MAX, INT32_MIN, Index
-from irflow.ir.scalar import Scalar
+from irflow.ir.scalar import Scalar, predicate_of
 from irflow.ir.types import INDEX, is_integer, is_tensor
 from irflow.ir.values import constant_scalar
 
@@ -142,12 +142,26 @@ class Inliner:
         known = [value if isinstance(value, Index) else None for value in values]
         if op.dialect_name() == "affine" and None not in known:
             results = scalars.affine_results(op, cast(list[Index], known))
-            folded = reduce(Index.maximum if op.name == "affine.max" else Index.minimum, results)
+            folded = reduce(Index.maximum if op.name == "affine.max" else Index.minimum, results) if results else None
+        elif self._broadcasts_itself(op):
+            folded = op.operands[2]
         else:
             folded = fold(op, known, 32)
         if isinstance(folded, Index):
             return folded if not folded.terms or (folded.low >= INT32_MIN and folded.high <= INT32_MAX) else None
         return None if folded is None else self.value(folded)
+
+    def _broadcasts_itself(self, op: Operation) -> bool:
+        """Whether this is `size == 1 ? 0 : i` for a loop `i` over that very size, as torch-mlir writes `expand`."""
+        test = op.operands[0].owner if isinstance(op, arith.SelectOp) else None
+        if not isinstance(test, arith.CmpiOp) or predicate_of(test) != "eq" or constant_scalar(test.rhs) != 1:
+            return False
+        if op.results[0].type != INDEX or constant_scalar(op.operands[1]) != 0:
+            return False
+        size, index = self.value(test.lhs), self.value(op.operands[2])
+        if not isinstance(size, Scalar) or not isinstance(index, Index) or index.bare is None:
+            return False
+        return size.value is self.b.settle(self.at.extents[index.bare])
 
     def _select(self, op: Operation, needs: Needs) -> Sequence[Value]:
         arms = [arm for region in op.regions for arm in region.blocks]

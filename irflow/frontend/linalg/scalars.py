@@ -10,6 +10,7 @@ from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, ComplexType, StringAttr, TensorType
 from xdsl.ir import Attribute, Operation
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
 
 from irflow.dialects import syntax
 from irflow.dialects.index import AS_ARITH
@@ -32,17 +33,42 @@ def result_element(op: Operation) -> Attribute:
     return cast(Attribute, type_.element_type) if isinstance(type_, TensorType) else type_
 
 
-def affine_results(op: Operation, operands: Sequence[Index]) -> list[Index]:
+def _map_of(op: Operation) -> AffineMap:
     map_ = syntax.attribute(op, "map", AffineMapAttr).data
-    if len(operands) != map_.num_dims + map_.num_symbols or not map_.results:
-        raise ValueError(f"the map {map_} does not fit {len(operands)} operands")
+    if len(op.operands) != map_.num_dims + map_.num_symbols or not map_.results:
+        raise ValueError(f"the map {map_} does not fit {len(op.operands)} operands")
+    return map_
+
+
+def affine_results(op: Operation, operands: Sequence[Index]) -> list[Index] | None:
+    """None if the map divides by an operand, which an `Index` cannot express."""
+    map_ = _map_of(op)
+    if any(map(affine.divides_by_variable, map_.results)):
+        return None
     return [affine.evaluate(result, operands[: map_.num_dims], operands[map_.num_dims :]) for result in map_.results]
+
+
+_AFFINE: dict[AffineBinaryOpKind, Callable[[Scalar, Scalar], Scalar]] = {
+    AffineBinaryOpKind.Add: operator.add,
+    AffineBinaryOpKind.Mul: operator.mul,
+    AffineBinaryOpKind.FloorDiv: lambda x, y: x.builder.op("arith.floordivsi", x, y),
+    AffineBinaryOpKind.CeilDiv: lambda x, y: x.builder.op("arith.ceildivsi", x, y),
+    AffineBinaryOpKind.Mod: lambda x, y: x - x.builder.op("arith.floordivsi", x, y) * y,
+}
 
 
 def _affine(combine: Callable[[Scalar, Scalar], Scalar]) -> Expansion:
     def expand(b: ScalarBuilder, op: Operation, *operands: Scalar) -> Scalar:
         variables = [Index.variable(number, INT32_MIN, INT32_MAX) for number in range(len(operands))]
-        return reduce(combine, [index_ops(b, result, operands.__getitem__) for result in affine_results(op, variables)])
+        map_ = _map_of(op)
+
+        def value(part: AffineExpr) -> Scalar:
+            if isinstance(part, AffineBinaryOpExpr) and affine.divides_by_variable(part):
+                return _AFFINE[part.kind](value(part.lhs), value(part.rhs))
+            index = affine.evaluate(part, variables[: map_.num_dims], variables[map_.num_dims :])
+            return index_ops(b, index, operands.__getitem__)
+
+        return reduce(combine, map(value, map_.results))
 
     return expand
 

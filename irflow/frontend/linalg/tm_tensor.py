@@ -36,14 +36,22 @@ def _axis(b: Lowering, op: Operation) -> int:
     return axis
 
 
+def _comparable(left: Scalar, right: Scalar) -> tuple[Scalar, ...]:
+    """Two numbers in the order that PyTorch gives these, since torch-mlir's comparisons leave NaN out of it."""
+    if not is_float(left.type):
+        return left, right
+    unordered = left.differs(left) | right.differs(right)
+    return tuple(unordered.select(x.differs(x).select(x.builder.constant(1, x.type), 0), x) for x in (left, right))
+
+
 def _sorted(b: Lowering, op: Operation, operands: Sequence[SSAValue], keys: int) -> list[SSAValue]:
-    """The region compares the first `keys` operands, and may hold for equal elements too."""
+    """The region compares the first `keys` operands, and may hold for equal elements too. NaN is the greatest."""
     for operand in operands:
         b.require_shape(operand, b.shape(operands[0]))
     in_order = _payload(b, op, [element_type(x) for x in operands[:keys] for _ in range(2)], I1)
 
     def less(at: ScalarBuilder, lefts: Sequence[Scalar], rights: Sequence[Scalar]) -> Scalar:
-        pairs = list(zip(lefts[:keys], rights[:keys], strict=True))
+        pairs = list(map(_comparable, lefts[:keys], rights[:keys]))
         forwards = in_order(at, *(x for pair in pairs for x in pair))
         return forwards & ~in_order(at, *(x for pair in pairs for x in pair[::-1]))
 
