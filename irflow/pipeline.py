@@ -29,8 +29,8 @@ STAGES: dict[str, tuple[str, ...]] = {
     ),
     "fuse": (
         "ir.cleanup.CleanUp",
-        "fusion.reshapes.DropUnitDimensions",
         "fusion.elementwise.FuseElementwise",
+        "fusion.reshapes.DropUnitDimensions",
         "fusion.reshapes.ExpandLoops",
         "fusion.elementwise.FuseElementwise",
         "fusion.reindex.ReindexReductions",
@@ -38,8 +38,10 @@ STAGES: dict[str, tuple[str, ...]] = {
     ),
     "rewrite": (
         "fusion.rewrites.one_pass.FuseAttention",
+        "fusion.rewrites.winograd.UseWinograd",
         "fusion.rewrites.split.SplitReductions",
         "fusion.rewrites.one_pass.FuseStatistics",
+        "fusion.rewrites.packing.PackOperands",
         "ir.cleanup.CleanUp",
     ),
     "dispatch": (

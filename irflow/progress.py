@@ -22,6 +22,9 @@ class Progress:
     def begin(self, step: str) -> None:
         self._begun, self._step = self._begun + 1, step
 
+    def reach(self, done: int) -> None:
+        self._begun = done + 1
+
     def __enter__(self) -> Self:
         if _on_terminal():
             self._painter.start()

@@ -47,7 +47,8 @@ def pytest_configure(config):
         return kernel
 
     patch.setattr(emit, "emit_kernel", emit_valid_kernel)
-    for name, value in {**LAYER, "IRFLOW_CACHE_DIR": cache, "JAX_PLATFORMS": "cpu"}.items():
+    places = {"IRFLOW_CACHE_DIR": cache, "IRFLOW_TUNING": f"{cache}/tuning.json"}
+    for name, value in {**LAYER, **places, "JAX_PLATFORMS": "cpu"}.items():
         patch.setenv(name, value)
 
 

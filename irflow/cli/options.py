@@ -95,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command = add("tune", "tune", "search for faster schedules on a device, and keep them for later compiles")
     _program_options(command, None)
+    _input_options(command)
     command.add_argument("--seconds", type=_seconds, default=60.0, help="how long to search (default: 60)")
     command.add_argument("-o", "--output", metavar="FILE", help="the tuning file (default: the one that compiles use)")
 

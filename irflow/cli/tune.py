@@ -1,17 +1,27 @@
 """`irflow tune`."""
 
 import argparse
+from pathlib import Path
 
+from irflow import tuning
+from irflow.cli.arrays import arguments_for
 from irflow.cli.request import Request
-from irflow.cli.streams import duration, print_table
-from irflow.tuning import tune
+from irflow.cli.streams import duration, note, print_table
+from irflow.tuner import Tuner
 
 
 def tune_command(options: argparse.Namespace) -> None:
     request = Request(options, runs=True)
     request.require_program("tuning")
-    records = tune(
-        request.source, request.device, options.seconds, options.output, options.function, options.demote_f64
-    )
-    rows = [(r.kernel, duration(r.before), duration(r.after), f"{r.before / max(r.after, 1e-9):.2f}x") for r in records]
-    print_table(("Kernel", "Before", "After", "Speed-up"), rows, numeric=True)
+    path = tuning.default_path() if options.output is None else Path(options.output)
+    with request.compilation() as compilation:
+        tuner = Tuner(compilation, request.device)
+    outcomes = tuner.run(arguments_for(tuner.module.program.arguments, options), options.seconds, path)
+    rows = [
+        (o.kernel, o.tried, duration(o.before), duration(o.after), f"{o.before / o.after if o.after else 1:.2f}x")
+        for o in outcomes
+    ]
+    print_table(("Kernel", "Tried", "Before", "After", "Speed-up"), rows, numeric=True)
+    if rejected := sum(outcome.rejected for outcome in outcomes):
+        note(f"{rejected} candidates were dropped, because the results changed")
+    note(f"saved in {path}" + ("" if path == tuning.default_path() else "; name it in IRFLOW_TUNING to use it"))

@@ -94,10 +94,9 @@ def accumulate(sweep: Sweep, array: SSAValue, fold_in: Callable[[Sequence[SSAVal
             return
         unroll, depth, epoch = sweep.unroll[last], writer.depth, object()
         rounds = schedule.promote // unroll
-        with writer.serial(0, rounds, 1, Count(rounds)) as counter, writer.repeat(unroll) as step:
-            with tile.registers():
-                offsets = [slab.offset(counter * unroll + step, tile.offsets) for slab in both]
-                fold_in([writer.load(m, at, depth, epoch) for m, at in zip(memories, offsets, strict=True)])
+        with writer.serial(0, rounds, 1, Count(rounds)) as counter, writer.repeat(unroll) as step, tile.registers():
+            offsets = [slab.offset(counter * unroll + step, tile.offsets) for slab in both]
+            fold_in([writer.load(m, at, depth, epoch) for m, at in zip(memories, offsets, strict=True)])
 
     def visit(pieces: Pieces) -> None:
         rounds = (sweep.extents[last] + (schedule.promote - 1)) // schedule.promote

@@ -1,11 +1,15 @@
 """Chooses each kernel's schedule: the tuned one if there is one, else the cheapest that a search finds."""
 
+import operator
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
+from irflow import tuning
 from irflow.codegen.boundary import kernels_of
 from irflow.codegen.gpu import GpuModel
 from irflow.codegen.legality import schedule_of, violation
@@ -15,6 +19,7 @@ from irflow.codegen.structure import Structure
 from irflow.codegen.workload import Workload
 from irflow.dialects import kernel
 from irflow.dialects.kernel import Schedule
+from irflow.ir.printing import print_module
 from irflow.ir.values import target_of
 from irflow_runtime.target import Target
 
@@ -33,11 +38,36 @@ class ScheduleKernels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = target_of(op)
+        tuned = tuning.read(tuning.default_path()).get(tuning.target_key(target), {})
         for function in kernels_of(op):
             structure = Structure.of(function)
             if kernel.SCHEDULE not in function.attributes:
-                function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(Search(structure, target).best())
+                schedule = _stored(tuned.get(kernel_key(function), {}), structure, target) if tuned else None
+                function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(schedule or Search(structure, target).best())
             schedule_of(structure, target)
+
+
+def kernel_key(function: func.FuncOp) -> str:
+    """Names a kernel in the tuning file. It depends on what the kernel computes, and not on its source's names."""
+    copy = function.clone()
+    for op in copy.walk():
+        for value in (*op.results, *(a for region in op.regions for block in region.blocks for a in block.args)):
+            value.name_hint = None
+    copy.sym_name, copy.attributes = StringAttr("kernel"), {}
+    return tuning.digest(print_module(copy))
+
+
+def _stored(entry: dict[str, Any], structure: Structure, target: Target) -> Schedule | None:
+    """An entry that does not fit the kernel, as another version of irflow may have left, is passed over."""
+
+    def numbers(value: Any) -> Any:
+        return tuple(map(numbers, value)) if isinstance(value, list) else operator.index(value)
+
+    try:
+        schedule = Schedule(**{name: numbers(value) for name, value in entry.get("schedule", {}).items()})
+        return None if violation(structure, schedule, target) else schedule
+    except (TypeError, AttributeError):
+        return None
 
 
 class Search:
@@ -70,12 +100,12 @@ class Search:
             schedule = better
         return schedule
 
-    def optima(self) -> list[Schedule]:
+    def optima(self, seeds_followed: int | None = _SEEDS) -> list[Schedule]:
         """Where the search ends from its most promising starting points, best first."""
         count = len(self.workload.extents)
         seeds = dict.fromkeys(filter(self.is_legal, map(self.model.adapt, self.model.seeds())))
         starts = [self.descend(seed, 2) for seed in seeds or [plain_schedule(self.workload, [1] * count, range(count))]]
-        return sorted(dict.fromkeys(map(self.descend, sorted(starts, key=self.cost)[:_SEEDS])), key=self.cost)
+        return sorted(dict.fromkeys(map(self.descend, sorted(starts, key=self.cost)[:seeds_followed])), key=self.cost)
 
     def best(self) -> Schedule:
         return self.optima()[0]

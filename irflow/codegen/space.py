@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 
 from irflow.codegen.structure import Role
 from irflow.codegen.workload import StageWork, Workload
@@ -85,7 +86,7 @@ def moves(workload: Workload, schedule: Schedule) -> Iterator[Schedule]:
                 if schedule.promote and (number, position) == (0, len(unroll) - 1)
                 else work.extents[loop]
             )
-            for size in sum(near(choices(work.stage.extents[loop], extent, parts), unroll[position]), []):
+            for size in chain(*near(choices(work.stage.extents[loop], extent, parts), unroll[position])):
                 changed = (*schedule.unroll[:number], _put(unroll, position, size), *schedule.unroll[number + 1 :])
                 yield replace(schedule, unroll=changed)
 

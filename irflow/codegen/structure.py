@@ -1,6 +1,5 @@
 """A kernel as a schedule sees it: outer loops, and the stages that run on each tile of them."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -152,10 +151,6 @@ def _is_fill(value: SSAValue) -> bool:
             argument.uses for argument in op.body.block.args
         )
     return is_uniform(value)
-
-
-def static_product(sizes: tuple[Size, ...] | list[Size]) -> int:
-    return math.prod(size for size in sizes if isinstance(size, int))
 
 
 def _sizes(sizes: tuple[Size, ...]) -> tuple[Size, ...]:

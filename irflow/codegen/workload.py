@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from irflow.codegen.probe import Transfer, probe
-from irflow.codegen.structure import Role, Stage, Structure, static_product
+from irflow.codegen.structure import Role, Stage, Structure
 from irflow.dialects.kernel import Schedule
+from irflow.ir.index import Atom, Kind
 from irflow.ir.types import BF16, F16, F64, I64, is_float
 
 _WEIGHTS = {
@@ -24,6 +25,8 @@ _WEIGHTS = {
 }
 _TYPICAL_POINTS = 1 << 18
 """A kernel with dynamic extents is scheduled as if it had about this many points."""
+_LEAST_GUESS = 32
+"""The more extents are dynamic, the more of them are likely to be small: a batch, a window."""
 
 
 def weight_of(op: Operation) -> int:
@@ -43,16 +46,28 @@ class Access:
     stores: bool
     aligned: frozenset[int]
     """The loops along which four neighbouring words can be one vector."""
+    periods: tuple[tuple[int, int], ...]
+    """The loops that move it only every so many steps, as `i // 2` does."""
 
     @staticmethod
     def of(transfer: Transfer) -> "Access":
-        strides = tuple((loop, transfer.stride(loop)) for loop in sorted(transfer.loops))
-        count = max(16 // transfer.bytes, 1)
-        odd = [atom for atom, weight in transfer.offset.terms if weight % count]
-        aligned = frozenset(
-            loop for loop, stride in strides if stride in (1, -1) and len(odd) == 1 and transfer.offset.stride(loop)
-        )
-        return Access(strides, transfer.bytes, transfer.stores, aligned)
+        strides = {loop: transfer.stride(loop) for loop in sorted(transfer.loops)}
+        count, terms = max(16 // transfer.bytes, 1), transfer.offset.terms
+        odd = [atom for atom, weight in terms if weight % count]
+        aligned = frozenset(n for n, s in strides.items() if s in (1, -1) and len(odd) == 1 and _is_run(odd[0], count))
+        periods: dict[int, int] = {}
+        for atom, weight in terms:
+            loop = atom.operands[0].bare if atom.kind is Kind.FLOORDIV else None
+            if loop is not None and strides.get(loop) == 0:
+                strides[loop], periods[loop] = weight, atom.number
+        return Access(tuple(strides.items()), transfer.bytes, transfer.stores, aligned, tuple(periods.items()))
+
+
+def _is_run(atom: Atom, count: int) -> bool:
+    """Whether `count` aligned steps of its variable are neighbours."""
+    if atom.kind is Kind.MOD:
+        return atom.number % count == 0 and atom.operands[0].bare is not None
+    return atom.kind is Kind.VARIABLE
 
 
 @dataclass(frozen=True)
@@ -101,9 +116,10 @@ class Workload:
 
     @staticmethod
     def of(structure: Structure) -> "Workload":
-        largest = max(structure.stages, key=lambda stage: (len(stage.extents), static_product(stage.extents)))
+        largest = max(structure.stages, key=lambda stage: (len(stage.extents), _static_points(stage)))
         unknown = sum(not isinstance(size, int) for size in largest.extents)
-        guess = max(24, int((_TYPICAL_POINTS / max(static_product(largest.extents), 1)) ** (1 / max(unknown, 1))))
+        share = (_TYPICAL_POINTS / max(_static_points(largest), 1)) ** (1 / max(unknown, 1))
+        guess = max(int(share), _LEAST_GUESS // max(unknown, 1))
         stages = [_stage_work(structure, stage, guess) for stage in structure.stages]
         outer = tuple(max(size, 1) if isinstance(size, int) else guess for size in structure.extents)
         return Workload(structure, outer, tuple(stages))
@@ -131,6 +147,10 @@ class Workload:
         return sorted(range(len(reach)), key=lambda loop: -reach[loop])
 
 
+def _static_points(stage: Stage) -> int:
+    return math.prod(size for size in stage.extents if isinstance(size, int))
+
+
 def _stage_work(structure: Structure, stage: Stage, guess: int) -> StageWork:
     found, arithmetic, carries = probe(structure, stage), Counter[tuple[int, ...]](), Counter[tuple[int, ...]]()
     for op, loops in found.ops:
@@ -156,6 +176,10 @@ def repeats(loops: tuple[int, ...] | list[int], trips: list[int]) -> int:
 def distinct(access: Access, unrolled: list[int]) -> tuple[int, int]:
     """How many elements the unrolled loops reach, and how long their runs of neighbours are."""
     count, run, step, span = 1, 1, 1, 1
+    if access.periods:
+        unrolled = unrolled.copy()
+        for loop, period in access.periods:
+            unrolled[loop] = unrolled[loop] // period if unrolled[loop] % period == 0 else unrolled[loop]
     for stride, steps in sorted((abs(s) if s else 1 << 40, unrolled[n]) for n, s in access.strides if unrolled[n] > 1):
         if stride < 1 << 40 and stride % step == 0 and stride <= span * step:
             span += stride // step * (steps - 1)  # Windows that overlap, as in a convolution.

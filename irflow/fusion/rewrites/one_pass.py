@@ -20,11 +20,13 @@ from irflow.ir.nest import Access, Nest
 from irflow.ir.rewriting import generics
 from irflow.ir.types import dynamic_sizes
 from irflow.ir.values import main_function, shape_of, target_of
+from irflow_runtime.target import Target
 
 _MAX_HEAD = 256
 """A workitem keeps one query, and one row of the result, in registers."""
 _MIN_QUERIES = 8
 """With fewer, the scores are no larger than the keys, and separate kernels have more workitems."""
+_CACHED_SCORES = range(1 << 16, 1 << 20)
 _SHORT_ROW = {True: 255, False: 4096}
 """By `Target.software`. Such a row stays in registers between the passes, which then cost nothing."""
 
@@ -47,7 +49,8 @@ class FuseAttention(ModulePass):
         for generic in list(generics(main_function(op))):
             if (found := Row.of(generic)) and (sum_ := _softmax(*found, weighted=True)):
                 row = found[0]
-                if _has_attention_shape(row, sum_) and (scores := _scores(row, sum_)) and _is_private(row):
+                scores = _scores(row, sum_) if _has_attention_shape(row, sum_) else []
+                if scores and _is_private(row) and _pays(row, sum_, target_of(op)):
                     rewrite_softmax(row, sum_, scores)
         eliminate_dead_code(op)
 
@@ -121,6 +124,13 @@ def _has_attention_shape(row: Row, sum_: Exponentials) -> bool:
     head = [nest.extents[loop] for loop in parallel_loops(nest) if loop not in sum_.value.loops]
     queries = [nest.extents[loop] for loop in parallel_loops(nest) if loop not in weight.loops]
     return not dynamic_sizes(head) and points(head) <= _MAX_HEAD and points(queries) >= _MIN_QUERIES
+
+
+def _pays(row: Row, sum_: Exponentials, target: Target) -> bool:
+    """On four lanes, three kernels with square tiles are twice as fast, and a small matrix of scores does no harm."""
+    extents = [row.nest.extents[loop] for loop in sum_.value.loops]
+    narrow = target.software and target.subgroup_size <= 4
+    return not narrow or bool(dynamic_sizes(extents)) or points(extents) not in _CACHED_SCORES
 
 
 def _scores(row: Row, sum_: Exponentials) -> list[Term]:
