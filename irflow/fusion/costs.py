@@ -1,8 +1,9 @@
 """Estimates of what a generic costs. The unit is one simple scalar op at one point of its loops."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.linalg.ops import GenericOp, IndexOp
@@ -13,7 +14,7 @@ from irflow.ir.index import Index
 from irflow.ir.nest import Nest
 from irflow.ir.reductions import folds_of
 from irflow.ir.rewriting import captured
-from irflow.ir.types import I1, INDEX, Size
+from irflow.ir.types import I1, INDEX, Size, byte_size, element_type, static_shape
 from irflow.ir.values import constant_scalar
 
 LOAD = 2
@@ -33,12 +34,14 @@ _DIVISIONS = {
     for name in ("divf", "remf", "divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui")
 }
 _ASSUMED_TRIPS = 16
+_SMALL_BYTES = 1 << 14
+_NONE = frozenset[int]()
 _LOADED = -1
 """Among the loops that a value varies with: it depends on data that varies."""
 
 
 def points(extents: Iterable[Size | None]) -> int:
-    return math.prod(size if isinstance(size, int) else ASSUMED_SIZE for size in extents)
+    return math.prod([size if isinstance(size, int) else ASSUMED_SIZE for size in extents])
 
 
 def complexity(position: Iterable[Index]) -> int:
@@ -47,16 +50,16 @@ def complexity(position: Iterable[Index]) -> int:
 
 
 def op_cost(op: Operation) -> float:
-    if isinstance(op, arith.ConstantOp | IndexOp) or not op.results:
+    if not op.results or type(op) in (arith.ConstantOp, IndexOp):
         return 0
     if op.regions:
         inside = sum(op_cost(inner) for region in op.regions for block in region.blocks for inner in block.ops)
         return inside + 1 if isinstance(op, scf.IfOp) else max(inside, 1) * _ASSUMED_TRIPS
-    if isinstance(op, tensor.ExtractOp):
+    if type(op) is tensor.ExtractOp:
         return LOAD
     if op.name in _DIVISIONS and constant_scalar(op.operands[1]) is None:
         return _EXPENSIVE
-    if op.dialect_name() == "math" and op.name not in _SIMPLE_MATH:
+    if op.name.startswith("math.") and op.name not in _SIMPLE_MATH:
         return 12
     # The code generator folds or hoists most arithmetic on positions, and the tests of them.
     return 0.25 if op.operands[0].type in (INDEX, I1) else 1
@@ -79,29 +82,37 @@ class Work:
         return sorted(self.varies.get(value, frozenset()) - {_LOADED})
 
 
+@lru_cache(maxsize=1024)
+def _loops_in(position: tuple[Index, ...]) -> frozenset[int]:
+    return frozenset(loop for index in position for loop in index.variables())
+
+
 def work_of(nest: Nest) -> Work:
     varies: dict[SSAValue, frozenset[int]] = {}
     size, cost, expensive, extracts = 0, 0.0, False, list[tensor.ExtractOp]()
     for access, argument in zip((*nest.inputs, *nest.outputs), nest.body.args, strict=True):
-        if argument.uses:
-            loops = frozenset(loop for index in access.position for loop in index.variables())
+        if argument.first_use:
+            loops = _loops_in(access.position)
             varies[argument] = loops | {_LOADED} if loops else loops
             cost += LOAD if loops else 0.25
     for op in nest.body.ops:
-        parts, loops = list(op.walk()) if op.regions else [op], frozenset[int]()
+        parts, loops = list(op.walk()) if op.regions else (op,), _NONE
         for part in parts:
-            loops = loops.union(*(varies.get(operand, ()) for operand in part.operands))
-            if isinstance(part, IndexOp):
+            for operand in part.operands:
+                loops |= varies.get(operand, _NONE)
+            if type(part) is IndexOp:
                 loops |= {part.dim.value.data}
-            elif isinstance(part, tensor.ExtractOp):
+            elif type(part) is tensor.ExtractOp:
                 extracts.append(part)
         own = op_cost(op)
-        if isinstance(op, tensor.ExtractOp) and loops:
+        if type(op) is tensor.ExtractOp and loops:
             own = _EXPENSIVE if _LOADED in loops else own
             loops |= {_LOADED}
         for part in parts:
-            varies.update(dict.fromkeys(part.results, loops))
-            varies.update((a, loops) for region in part.regions for block in region.blocks for a in block.args)
+            for result in part.results:
+                varies[result] = loops
+            for region in part.regions:
+                varies.update((argument, loops) for block in region.blocks for argument in block.args)
         size += len(parts) if own else 0
         expensive |= own >= _EXPENSIVE
         cost += own if loops or own >= _EXPENSIVE else min(own, 0.25)
@@ -124,12 +135,18 @@ def is_contraction(nest: Nest) -> bool:
     return all(loops - parallel for loops in sides) and any(parallel - loops for loops in sides)
 
 
+def shares_binding(value: SSAValue, constants: Container[SSAValue]) -> bool:
+    """Whether an input needs no binding of its own. Constants lie together, and what is small can be moved to them."""
+    shape = static_shape(value)
+    return value in constants or (None not in shape and points(shape) * byte_size(element_type(value)) <= _SMALL_BYTES)
+
+
 def constant_values(block: Block, found: set[SSAValue] | None = None) -> set[SSAValue]:
     """The tensors that depend on no argument, which are computed once, when the module is loaded."""
     found = set() if found is None else found
     for op in block.ops:
-        if isinstance(op, flow.ConstantOp | tensor.EmptyOp | flow.ReshapeOp | flow.ViewOp | GenericOp | flow.ScatterOp):
-            if all(value in found for value in op.operands) and all(
+        if type(op) in (flow.ConstantOp, tensor.EmptyOp, flow.ReshapeOp, flow.ViewOp, GenericOp, flow.ScatterOp):
+            if found.issuperset(op.operands) and all(
                 value in found or constant_scalar(value) is not None for value in captured(op)
             ):
                 found.update(op.results)

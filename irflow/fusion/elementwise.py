@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
 
 from xdsl.context import Context
+from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.linalg.ops import GenericOp
+from xdsl.dialects.linalg.ops import GenericOp, YieldOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from irflow.dialects import flow
-from irflow.fusion.costs import Work, complexity, constant_values, is_copy, points, work_of
-from irflow.fusion.policy import binding_limit
+from irflow.fusion.costs import complexity, constant_values, is_copy, points, shares_binding, work_of
+from irflow.fusion.policy import operand_excess
 from irflow.ir.builder import index_ops
 from irflow.ir.index import Index
 from irflow.ir.nest import Access, Nest
@@ -28,8 +28,9 @@ from irflow.ir.rewriting import (
     replace_indices,
     replace_op,
 )
-from irflow.ir.types import dynamic_sizes
+from irflow.ir.types import dynamic_sizes, element_type
 from irflow.ir.values import main_function, target_of
+from irflow_runtime.target import Target
 
 Loops = tuple[Index, ...]
 """A map from a root's loops to the loops of a generic merged into it."""
@@ -57,7 +58,7 @@ class FuseElementwise(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = main_function(op)
-        plan = _Plan(constant_values(main.body.block), binding_limit(target_of(op)))
+        plan = _Plan(constant_values(main.body.block), target_of(op))
         for generic in reversed(list(generics(main))):
             plan.place(_Generic(generic))
         for root in plan.roots:
@@ -70,13 +71,14 @@ class FuseElementwise(ModulePass):
 class _Generic:
     def __init__(self, op: GenericOp) -> None:
         self.op, self.nest = op, Nest.read(op)
-        self.work: Work = work_of(self.nest)
-        self.inputs = [
-            (a, value) for a, value in zip(self.nest.inputs, self.nest.body.args, strict=False) if value.uses
-        ]
-        read = [*(access.tensor for access, _ in self.inputs), *(extract.tensor for extract in self.work.extracts)]
+        arguments = zip(self.nest.inputs, self.nest.body.args, strict=False)
+        self.inputs = [(access, argument) for access, argument in arguments if argument.first_use]
+        read = [access.tensor for access, _ in self.inputs]
+        read += [inner.tensor for inner in self.nest.body.walk() if type(inner) is tensor.ExtractOp]
         self.tensors = {before_reshapes(value) for value in read if not is_uniform(value)}
-        self.is_free = is_copy(self.nest) or (not self.tensors and self.work.cost <= 2 and self.work.size <= 8)
+        self.is_free = is_copy(self.nest) or (
+            not self.tensors and (work := work_of(self.nest)).cost <= 2 and work.size <= 8
+        )
 
 
 @dataclass(eq=False)
@@ -89,8 +91,8 @@ class _Root:
 
 
 class _Plan:
-    def __init__(self, constants: set[SSAValue], max_operands: int) -> None:
-        self.constants, self.max_operands = constants, max_operands
+    def __init__(self, constants: set[SSAValue], target: Target) -> None:
+        self.constants, self.target = constants, target
         self.roots: list[_Root] = []
         self.absorbed: list[GenericOp] = []
         self.reads: dict[SSAValue, list[tuple[_Root, tuple[Index, ...]]]] = defaultdict(list)
@@ -139,8 +141,12 @@ class _Plan:
             return False
         if points(reader.nest.extents) > points(producer.nest.extents):
             return False
-        count = len(root.tensors.difference(producer.op.results) | producer.tensors)
-        return count <= max(len(root.tensors), self.max_operands - len(reader.op.results))
+        over = self._excess(root.tensors.difference(producer.op.results) | producer.tensors, reader)
+        return not over or over <= self._excess(root.tensors, reader)
+
+    def _excess(self, tensors: set[SSAValue], reader: _Generic) -> int:
+        sharing = sum(shares_binding(value, self.constants) for value in tensors)
+        return operand_excess(len(tensors) + len(reader.op.results), sharing, self.target)
 
 
 def _is_mergeable_use(user: Operation, operand: int) -> bool:
@@ -148,7 +154,7 @@ def _is_mergeable_use(user: Operation, operand: int) -> bool:
         isinstance(user, GenericOp)
         and operand < len(user.operands) - len(user.results)
         and flow.ASSOCIATIVE not in user.attributes
-        and bool(user.body.block.args[operand].uses)
+        and Nest.read(user).body.args[operand].first_use is not None
     )
 
 
@@ -171,37 +177,43 @@ def _loops_at(output: Access, position: Sequence[Index]) -> Loops:
 
 
 def _substitute(position: Sequence[Index], loops: Loops) -> tuple[Index, ...]:
-    return tuple(index.substitute(loops.__getitem__) for index in position)
+    return tuple([index.substitute(loops.__getitem__) for index in position])
 
 
 def _merge(root: _Root) -> None:
     op, nest = root.generic.op, root.generic.nest
     body, inputs, elements = Block(), list[Access](), dict[Access, SSAValue]()
 
-    def splice(generic: _Generic, source: Block, loops: Loops) -> None:
+    def element(access: Access, loops: Loops) -> SSAValue:
+        moved = Access(access.tensor, _substitute(access.position, loops))
+        if moved not in elements:
+            elements[moved] = body.insert_arg(element_type(access.tensor), len(inputs))
+            inputs.append(moved)
+        return elements[moved]
+
+    def splice(generic: _Generic, source: Block, loops: Loops) -> Sequence[SSAValue]:
+        """Moves all ops but the terminator, and returns what that yields."""
         for access, argument in generic.inputs:
-            element = Access(access.tensor, _substitute(access.position, loops))
-            if element not in elements:
-                elements[element] = body.insert_arg(argument.type, len(inputs))
-                inputs.append(element)
-            source.args[argument.index].replace_all_uses_with(elements[element])
-        for inner in list(source.ops):
-            body.add_op(source.detach_op(inner))
+            source.args[argument.index].replace_all_uses_with(element(access, loops))
+        if loops != nest.loops:
+            replace_indices(source, lambda at, loop: index_ops(at, loops[loop], lambda n: loop_index(at, n)))
+        *ops, terminator = source.ops
+        body.add_ops(map(source.detach_op, ops))
+        values = tuple(terminator.operands)
+        terminator.operands = ()
+        return values
 
     for producer, loops in reversed(root.merged):
-        source = producer.op.body.clone().block if producer.is_free else producer.nest.body
-        if loops != nest.loops:
-            replace_indices(
-                source, lambda at, loop, loops=loops: index_ops(at, loops[loop], lambda n: loop_index(at, n))
-            )
-        splice(producer, source, loops)
-        terminator = cast(Operation, body.last_op)
-        for result, output, value in zip(producer.op.results, producer.nest.outputs, terminator.operands, strict=True):
+        if is_copy(producer.nest):
+            copied = {argument: element(access, loops) for access, argument in producer.inputs}
+            values = [copied.get(value, value) for value in producer.nest.yielded]
+        else:
+            values = splice(producer, producer.op.body.clone().block if producer.is_free else producer.nest.body, loops)
+        for result, output, value in zip(producer.op.results, producer.nest.outputs, values, strict=True):
             elements[Access(result, _substitute(output.position, loops))] = value
-        erase(terminator)
         if (group := producer.op.attributes.get(flow.FUSION_GROUP)) is not None:
             op.attributes.setdefault(flow.FUSION_GROUP, group)
-    splice(root.generic, nest.body, nest.loops)
+    body.add_op(YieldOp.create(operands=splice(root.generic, nest.body, nest.loops), location=op.location))
     for accumulator in nest.body.args[len(nest.inputs) :]:
         accumulator.replace_all_uses_with(body.insert_arg(accumulator.type, len(body.args)))
     op.location = fused_location([*(producer.op.location for producer, _ in reversed(root.merged)), op.location])

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from irflow.dialects import flow
 from irflow.fusion.boundaries import Boundary
-from irflow.fusion.costs import Work, is_contraction, points, work_of
+from irflow.fusion.costs import Work, is_contraction, points, shares_binding, work_of
 from irflow.fusion.shapes import covers, matching_runs
 from irflow.ir.index import Index, delinearize, linearize
 from irflow.ir.nest import Nest, loop_variables
@@ -30,6 +30,7 @@ class Read:
     producer: "Node | None"
     boundary: Boundary | None
     """Why the value must come from memory, if it must."""
+    shares_binding: bool = False
 
 
 @dataclass(eq=False)
@@ -80,7 +81,7 @@ def storage_of(value: SSAValue) -> SSAValue:
 
 class Graph:
     def __init__(self, ops: Sequence[GenericOp | flow.ScatterOp], constants: set[SSAValue]) -> None:
-        self._unknowns = itertools.count(-1, -1)
+        self._constants, self._unknowns = constants, itertools.count(-1, -1)
         self._nodes: dict[Operation, Node] = {}
         for op in ops:
             is_constant = op.results[0] in constants
@@ -160,7 +161,7 @@ class Graph:
                 boundary = Boundary.SCATTERED
             elif flow.MATERIALIZE in producer.op.attributes:
                 boundary = Boundary.MATERIALIZED
-        node.reads.append(Read(source, tuple(position), producer, boundary))
+        node.reads.append(Read(source, tuple(position), producer, boundary, shares_binding(source, self._constants)))
 
     def _through_reshape(self, position: Sequence[Index], shape: Sequence[Size], source: Sequence[Size]) -> list[Index]:
         moved: list[Index] = []

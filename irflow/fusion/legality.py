@@ -50,6 +50,11 @@ class Layout:
     def operands(self) -> int:
         return len(self.inputs) + len(self.stored) - any(node.is_scatter for node in self.members)
 
+    @property
+    def sharing(self) -> set[SSAValue]:
+        """The inputs that may share one binding."""
+        return {read.source for read in self.inputs if read.shares_binding}
+
     def inner_extents(self, anchor: Node, reduces: bool = False) -> list[Size]:
         loops = zip(anchor.extents, anchor.reduces, self.outer[anchor], strict=True)
         return [extent for extent, kind, outer in loops if kind == reduces and outer < 0]

@@ -29,7 +29,7 @@ class Outlined:
 def outline(layout: Layout, number: int) -> Outlined:
     """Leaves the members behind without their bodies, unless other kernels need copies of them."""
     name = f"{_describe(layout)}_{number}"
-    body = _KernelBody()
+    body = _KernelBody(layout.sharing)
     for node in layout.members:
         op = body.add(node)
         if node in layout.outer:
@@ -45,8 +45,8 @@ def outline(layout: Layout, number: int) -> Outlined:
 
 
 class _KernelBody:
-    def __init__(self) -> None:
-        self.block = Block()
+    def __init__(self, sharing: set[SSAValue]) -> None:
+        self.block, self._sharing, self._shared = Block(), sharing, 0
         self.tensors: list[SSAValue] = []
         self.scalars: list[SSAValue] = []
         self.tied = -1
@@ -59,8 +59,8 @@ class _KernelBody:
         old = node.op
         self._builder.location = old.location
         if isinstance(old, flow.ScatterOp):
-            self.tied = len(self.tensors)
-            operands = [self._argument(old.destination), *map(self._tensor, old.operands[1:])]
+            destination, self.tied = self._argument(old.destination), len(self.tensors) - 1
+            operands = [destination, *map(self._tensor, old.operands[1:])]
         else:
             operands = [self._tensor(value) for value in old.operands]
         region = old.regions[0].clone() if node.is_copied else old.detach_region(0)
@@ -105,13 +105,17 @@ class _KernelBody:
             elif known := self.values.get(source) or self._arguments.get(source):
                 made = reshape(self._builder, known, self._shape(value))
             else:
-                made = self._arguments[source] = self._argument(value)
+                made = self._arguments[source] = self._argument(value, source in self._sharing)
             self.values[value] = made
         return self.values[value]
 
-    def _argument(self, value: SSAValue) -> SSAValue:
-        argument = self.block.insert_arg(value.type, len(self.tensors))
-        self.tensors.append(value)
+    def _argument(self, value: SSAValue, shares_binding: bool = False) -> SSAValue:
+        """Those that may share a binding come first, since the back end folds the first operands into one."""
+        position = self._shared if shares_binding else len(self.tensors)
+        self._shared += shares_binding
+        self.tied += position <= self.tied
+        argument = self.block.insert_arg(value.type, position)
+        self.tensors.insert(position, value)
         shape = self._shape(value)
         return reshape(self._builder, argument, shape) if dynamic_sizes(shape) else argument
 

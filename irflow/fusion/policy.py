@@ -30,8 +30,9 @@ _CHEAP_COST, _CHEAP_SIZE = 20, 64
 _LARGE_CONSTANT_BYTES = 1 << 20
 
 
-def binding_limit(target: Target) -> int:
-    return min(target.max_bindings, _MAX_OPERANDS)
+def operand_excess(operands: int, sharing: int, target: Target) -> int:
+    """How far a kernel is over the target's limits, when `sharing` of its operands take one binding together."""
+    return max(operands - max(sharing - 1, 0) - target.max_bindings, operands - _MAX_OPERANDS, 0)
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ def objection(
 
 def excess(layout: Layout, parts: Sequence[Layout], target: Target, passes: "Passes | None" = None) -> Boundary | None:
     """The limit that the kernel exceeds, and none of its `parts` did."""
-    if layout.operands > max(binding_limit(target), *(part.operands for part in parts)):
+    over, *before = (operand_excess(kernel.operands, len(kernel.sharing), target) for kernel in (layout, *parts))
+    if over > max(before):
         return Boundary.BINDINGS
     extra = sum(
         (node.work.size + len(node.reads)) * (sum(copies for copies, _ in its.values()) - 1)

@@ -56,25 +56,29 @@ def clean_up(module: ModuleOp) -> None:
 
 def eliminate_dead_code(root: Operation) -> None:
     """Removes the unused ops inside `root`, and the unused results of its generics."""
+    is_module = type(root) is ModuleOp
     for region in root.regions:
-        for block in region.blocks:
-            op = block.last_op
-            while op is not None:
-                # The last op of a function's or a loop's block is its terminator.
-                removable = op.next_op is not None and not isinstance(root, ModuleOp)
-                if removable and not any(result.first_use for result in op.results) and not _has_check(op):
+        if (block := region.first_block) is None:
+            continue
+        end = op = block.last_op
+        while op is not None:
+            for result in op.results:
+                if result.first_use is not None:
+                    break
+            else:
+                if op is not end and not is_module and not _has_check(op):
                     dead, op = op, op.prev_op
                     erase(dead)
                     continue
-                if isinstance(op, GenericOp):
-                    op = _prune(op)
-                elif op.regions:
-                    eliminate_dead_code(op)
-                op = op.prev_op
+            if type(op) is GenericOp:
+                op = _prune(op)
+            elif op.regions:
+                eliminate_dead_code(op)
+            op = op.prev_op
 
 
 def _has_check(op: Operation) -> bool:
-    return not isinstance(op, GenericOp) and any(isinstance(inner, flow.CheckOp) for inner in op.walk())
+    return type(op) is not GenericOp and any(type(inner) is flow.CheckOp for inner in op.walk())
 
 
 def _prune(op: GenericOp) -> GenericOp:
@@ -82,9 +86,9 @@ def _prune(op: GenericOp) -> GenericOp:
     eliminate_dead_code(op)
     if flow.ASSOCIATIVE in op.attributes:
         return op
-    inputs = zip(op.inputs, op.body.block.args, strict=False)
-    unread = any(not argument.uses and not isinstance(value.owner, tensor.EmptyOp) for value, argument in inputs)
-    if not unread and all(result.uses for result in op.results):
+    arguments = cast(Block, op.regions[0].first_block).args[: -len(op.results)]
+    unread = [a for a in arguments if not a.first_use and type(op.operands[a.index].owner) is not tensor.EmptyOp]
+    if not unread and all(result.first_use for result in op.results):
         return op
     nest = Nest.read(op)
     coupled = any(nest.reduces) and folds_of(nest) is None
@@ -115,6 +119,9 @@ def _as_input(nest: Nest, accumulator: SSAValue, output: Access) -> Nest:
     return replace(nest, inputs=(*nest.inputs, output))
 
 
+_FOLDED = {GenericOp, flow.ReshapeOp, tensor.ExtractOp, tensor.DimOp, flow.ScatterOp}
+
+
 class _Scope:
     """The ops of one block so far. Few share their operands, so a fingerprint is taken only when two do."""
 
@@ -138,21 +145,21 @@ def _simplify(block: Block, outer: Sequence[_Scope]) -> None:
     scope, op = _Scope(), block.first_op
     while op is not None:
         previous = op.prev_op
-        if isinstance(op, ControlOp):
+        is_host_region = bool(op.regions) and type(op) not in (GenericOp, flow.ScatterOp)
+        if is_host_region and isinstance(op, ControlOp):
             drop_invariants(op)
-        if (values := _fold(op)) is not None:
+        if type(op) in _FOLDED and (values := _fold(op)) is not None:
             replace_op(op, values)
             # What took its place is visited too.
             op = block.first_op if previous is None else previous.next_op
             continue
-        is_host_region = not isinstance(op, GenericOp | flow.ScatterOp)
         for region in op.regions:
             for inner in region.blocks:
                 _simplify(inner, [*outer, scope] if is_host_region else [])
         following = op.next_op
-        if (op.results and not (op.regions and is_host_region)) or isinstance(op, flow.CheckOp):
-            same = next(filter(None, (other.find(op, False) for other in outer)), None) or scope.find(op, True)
-            if same is not None:
+        if (op.results and not is_host_region) or type(op) is flow.CheckOp:
+            same = next(filter(None, (other.find(op, False) for other in outer)), None) if outer else None
+            if (same := same or scope.find(op, True)) is not None:
                 replace_op(op, same.results)
         op = following
 

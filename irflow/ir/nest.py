@@ -7,7 +7,7 @@ that rule would not give the extent, a leading `tensor.empty` input carries it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, cast
 
 from xdsl.dialects import tensor
@@ -39,7 +39,7 @@ class Nest:
     outputs: tuple[Access, ...]
     body: Block
 
-    @property
+    @cached_property
     def loops(self) -> tuple[Index, ...]:
         return loop_variables(self.extents)
 
@@ -49,7 +49,11 @@ class Nest:
 
     @staticmethod
     def read(op: GenericOp) -> "Nest":
-        operands, properties = tuple(op.operands), op.properties
+        operands, properties, body = tuple(op.operands), op.properties, cast(Block, op.regions[0].first_block)
+        # Passes read the same op many times. With static extents, nothing else than these decides the nest.
+        key = operands, body, properties["indexing_maps"], properties["iterator_types"]
+        if (known := vars(op).get("nest")) is not None and known[0] == key:
+            return known[1]
         maps = [_map_of(attribute) for attribute in cast("ArrayAttr[AffineMapAttr]", properties["indexing_maps"]).data]
         kinds = cast("ArrayAttr[IteratorTypeAttr]", properties["iterator_types"]).data
         count, found = len(operands) - len(op.results), dict[int, Size]()
@@ -63,7 +67,10 @@ class Nest:
         highs = _highs(extents)
         accesses = tuple([Access(operand, map_.at(highs)) for operand, map_ in zip(operands, maps, strict=True)])
         reduces = tuple([kind.data is IteratorType.REDUCTION for kind in kinds])
-        return Nest(extents, reduces, accesses[:count], accesses[count:], cast(Block, op.regions[0].first_block))
+        nest = Nest(extents, reduces, accesses[:count], accesses[count:], body)
+        if not dynamic_sizes(extents):
+            vars(op)["nest"] = key, nest
+        return nest
 
     def build(self) -> list[Operation]:
         """Ops to insert in order; the last is the generic. It takes `body` away from its old owner."""
@@ -80,7 +87,7 @@ class Nest:
             operands=[access.tensor for access in accesses],
             result_types=[access.tensor.type for access in self.outputs],
             properties={
-                "indexing_maps": ArrayAttr([affine.affine_map(len(self.extents), a.position) for a in accesses]),
+                "indexing_maps": _indexing_maps(len(self.extents), tuple([access.position for access in accesses])),
                 "iterator_types": _iterator_types(self.reduces),
                 "operandSegmentSizes": _segments(len(inputs), len(self.outputs)),
             },
@@ -91,9 +98,11 @@ class Nest:
     def _unsized_loops(self) -> list[int]:
         found: dict[int, Size] = {}
         for access in (*self.outputs, *self.inputs):
-            for axis, index in enumerate(access.position):
-                if (loop := index.bare) is not None and loop not in found:
-                    found[loop] = shape_of(access.tensor)[axis]
+            if len(found) == len(self.extents):
+                break
+            for index, size in zip(access.position, shape_of(access.tensor), strict=True):
+                if (loop := index.bare) is not None:
+                    found.setdefault(loop, size)
         return [loop for loop, extent in enumerate(self.extents) if found.get(loop) != extent]
 
 
@@ -126,6 +135,11 @@ def _highs(extents: Sequence[Size]) -> tuple[int, ...]:
 @lru_cache(maxsize=4096)
 def _variables(highs: tuple[int, ...]) -> tuple[Index, ...]:
     return tuple(Index.variable(number, 0, high) for number, high in enumerate(highs))
+
+
+@lru_cache(maxsize=4096)
+def _indexing_maps(loops: int, positions: tuple[tuple[Index, ...], ...]) -> Attribute:
+    return ArrayAttr([affine.affine_map(loops, position) for position in positions])
 
 
 @lru_cache(maxsize=256)

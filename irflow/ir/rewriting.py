@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
@@ -35,7 +36,7 @@ def generics(op: Operation) -> Iterator[GenericOp]:
     for region in op.regions:
         for block in region.blocks:
             for inner in block.ops:
-                if isinstance(inner, GenericOp):
+                if type(inner) is GenericOp:
                     yield inner
                 elif inner.regions:
                     yield from generics(inner)
@@ -59,7 +60,9 @@ def captured(op: Operation) -> list[SSAValue]:
             for block in region.blocks:
                 inside.update(block.args)
                 for inner in block.ops:
-                    found.update((value, None) for value in inner.operands if value not in inside)
+                    for value in inner.operands:
+                        if value not in inside:
+                            found[value] = None
                     if inner.regions:
                         visit(inner)
                     inside.update(inner.results)
@@ -69,15 +72,15 @@ def captured(op: Operation) -> list[SSAValue]:
 
 
 def before_reshapes(value: SSAValue) -> SSAValue:
-    while isinstance(op := value.owner, flow.ReshapeOp):
-        value = op.source
+    while type(op := value.owner) is flow.ReshapeOp:
+        value = op.operands[0]
     return value
 
 
 def is_uniform(value: SSAValue) -> bool:
     """Whether the tensor repeats one known element, and so needs no memory."""
     source = before_reshapes(value)
-    return isinstance(source.owner, tensor.EmptyOp) or splat_of(source) is not None
+    return type(source.owner) is tensor.EmptyOp or splat_of(source) is not None
 
 
 def reshape(builder: Builder, value: SSAValue, shape: Sequence[Size]) -> SSAValue:
@@ -117,7 +120,7 @@ def rebuild(op: GenericOp, nest: Nest) -> GenericOp:
     if flow.ASSOCIATIVE not in op.attributes:
         kept: dict[Access, SSAValue] = {}
         for access, argument in zip(nest.inputs, nest.body.args, strict=False):
-            if argument.uses:
+            if argument.first_use:
                 same = kept.get(access) or uniform_scalar(access.tensor, cast(Operation, nest.body.first_op))
                 if same is None:
                     kept[access] = argument
@@ -132,7 +135,7 @@ def rebuild(op: GenericOp, nest: Nest) -> GenericOp:
 
 def replace_indices(body: Block, value: Callable[[ScalarBuilder, int], Scalar]) -> None:
     """Replaces each `linalg.index` of a body by `value(builder, loop)`."""
-    for op in [op for op in body.walk() if isinstance(op, IndexOp)]:
+    for op in [op for op in body.walk() if type(op) is IndexOp]:
         replace_op(op, [value(ScalarBuilder.at(op), op.dim.value.data).value])
 
 
@@ -144,8 +147,10 @@ def fused_location(locations: Iterable[Attribute]) -> LocationAttr:
     """One flat location for all of these."""
     parts: dict[int, Attribute] = {}
     for location in locations:
-        inner = cast(ArrayAttr[Attribute], location.locations).data if isinstance(location, FusedLoc) else (location,)
-        parts.update((id(part), part) for part in inner if not isinstance(part, UnknownLoc))
+        if type(location) is FusedLoc:
+            parts.update({id(part): part for part in location.locations.data})
+        elif type(location) is not UnknownLoc:
+            parts[id(location)] = location
     if len(parts) > 1:
         return FusedLoc(ArrayAttr(parts.values()), NoneAttr())
     return cast(LocationAttr, next(iter(parts.values()), UnknownLoc()))
@@ -154,8 +159,9 @@ def fused_location(locations: Iterable[Attribute]) -> LocationAttr:
 def fingerprint(op: Operation, numbers: dict[SSAValue, int] | None = None) -> Hashable:
     """Equal for ops that compute the same from the same values. Locations do not count."""
     numbers = {} if numbers is None else numbers
-    parts: list[Hashable] = [op.name, *(numbers.get(value, value) for value in op.operands), *op.result_types]
-    parts += sorted((*op.properties.items(), *op.attributes.items()), key=lambda item: item[0])
+    parts: list[Hashable] = [op.name, *[numbers.get(value, value) for value in op.operands]]
+    parts += [result.type for result in op.results]
+    parts += sorted((*op.properties.items(), *op.attributes.items()), key=itemgetter(0))
     for region in op.regions:
         for block in region.blocks:
             parts.append(tuple(argument.type for argument in block.args))

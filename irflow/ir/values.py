@@ -39,14 +39,14 @@ def constant_array(value: SSAValue) -> NDArray[Any] | None:
 
 def splat_of(value: SSAValue) -> NDArray[Any] | None:
     """The one element, as an array of rank 0, of a `flow.constant` that repeats it."""
-    if isinstance(op := value.owner, flow.ConstantOp) and op.value.data.array.size == 1:
+    if type(op := value.owner) is flow.ConstantOp and op.value.data.array.size == 1:
         return op.value.data.array.reshape(())
     return None
 
 
 def constant_scalar(value: SSAValue) -> int | float | None:
     """The value of a scalar `arith.constant`. Integers are signed, and true is 1."""
-    if isinstance(op := value.owner, arith.ConstantOp):
+    if type(op := value.owner) is arith.ConstantOp:
         attribute = op.properties["value"]
         if isinstance(attribute, IntegerAttr | FloatAttr):
             number = attribute.value.data
@@ -69,7 +69,7 @@ def shape_of(value: SSAValue) -> tuple[Size, ...]:
     """A tensor's dimensions. A `?` is traced to the value that set it, or else gets a `tensor.dim`."""
     shape = static_shape(value)
     if None not in shape:
-        return cast(tuple[int, ...], shape)
+        return cast("tuple[int, ...]", shape)
     while isinstance(value, OpResult) and isinstance(op := value.op, GenericOp | flow.ScatterOp):
         value = op.outputs[value.index] if isinstance(op, GenericOp) else op.destination
     op = value.owner
