@@ -3,11 +3,15 @@
 Passes are named here and imported when first used, which keeps start-up short.
 """
 
-import importlib
+from __future__ import annotations
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xdsl.context import Context
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.passes import ModulePass
 
 STAGES: dict[str, tuple[str, ...]] = {
     "import": (

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import NoReturn
 
+from irflow.pipeline import STAGES
 from irflow_runtime.errors import ArgumentError
-
-STAGES = ("import", "lower", "fuse", "dispatch", "bufferize", "schedule", "tile", "spirv")
+from irflow_runtime.target import NAMED_TARGETS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -80,7 +80,8 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument(
         "--spirv-dir", metavar="DIR", help="write each shader, and a manifest that says how to run them"
     )
-    command.add_argument("--emit", metavar="STAGE", choices=STAGES, help=f"print the IR after: {', '.join(STAGES)}")
+    stages = (*STAGES, "spirv")
+    command.add_argument("--emit", metavar="STAGE", choices=stages, help=f"print the IR after: {', '.join(stages)}")
 
     command = add("run", "run", "run a program or an artifact")
     _program_options(command, "device")
@@ -107,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("source", metavar="IN", nargs="?", default="-", help="MLIR text (default: the standard input)")
     command.add_argument("-p", "--passes", default="", help="passes or whole stages, separated by commas")
     command.add_argument("-o", "--output", metavar="OUT", help="where to write the IR")
-    command.add_argument("--target", metavar="T", help="portable, gpu or cpu (default: the module's own, or portable)")
+    command.add_argument("--target", choices=NAMED_TARGETS, help="default: the module's own, or portable")
     command.add_argument("--print-between-passes", action="store_true", help="also print the IR before each pass")
     command.add_argument("--list", action="store_true", help="list the passes of each stage")
 
