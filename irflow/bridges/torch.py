@@ -16,7 +16,8 @@ _OPTIONS = ("device", "demote_f64")
 def backend(graph: Any, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None) -> Any:
     """`options` may give a `device`, as a `Device` or its name, and `demote_f64`."""
     torch_mlir.require("torch", "torch", "torch_mlir")
-    from irflow.bridges.torch_graphs import CompiledGraph, decompositions, default_device
+    from irflow.bridges.torch_graphs import CompiledGraph, default_device
+    from irflow.bridges.torch_ops import decompositions
 
     options = options or {}
     if unknown := sorted(set(options) - set(_OPTIONS)):
@@ -46,21 +47,32 @@ def export(model: Any, *args: Any, dynamic_shapes: Any = None, **kwargs: Any) ->
     result, in order. `dynamic_shapes` is that of `torch.export.export`.
     """
     torch_mlir.require("torch", "torch", "torch_mlir")
-    from irflow.bridges.torch_graphs import decompositions, linalg_text
+    from irflow.bridges.torch_graphs import linalg_text
+    from irflow.bridges.torch_ops import decompositions
 
     torch = import_module("torch")
     with torch.no_grad():
         program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+        # A decomposed op may lay its result out differently, and a view of that would fail.
+        for node in program.graph.nodes:
+            if node.target is torch.ops.aten.view.default:
+                node.target = torch.ops.aten.reshape.default
+        program.graph_module.recompile()
         program = program.run_decompositions(decompositions())
     signature, graph = program.graph_signature, program.graph
     if signature.buffers_to_mutate or signature.user_inputs_to_mutate:
         raise ArgumentError("the model changes its buffers or its inputs: call model.eval(), or use torch.compile")
     state = {**program.state_dict, **program.constants}
-    for spec, node in zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True):
-        if spec.target is not None:
-            node.replace_all_uses_with(state[spec.target].detach())
+    inputs = graph.find_nodes(op="placeholder")
+    start = inputs[-1].next if inputs else None
+    for spec, node in zip(signature.input_specs, inputs, strict=True):
+        if spec.target is not None and node.users:
+            # The importer takes a tensor as an operand, but not as a result or in a list.
+            with graph.inserting_before(start):
+                weight = graph.call_function(torch.ops.aten.detach.default, (state[spec.target].detach(),))
+            node.replace_all_uses_with(weight, propagate_meta=True)
         if spec.target is not None or not isinstance(node.meta["val"], torch.Tensor):
             graph.erase_node(node)
     end = graph.output_node()
-    end.args = (tuple(result for result in end.args[0] if isinstance(result, torch.fx.Node | torch.Tensor)),)
+    end.args = (tuple(result for result in end.args[0] if isinstance(result, torch.fx.Node)),)
     return linalg_text(graph)

@@ -4,7 +4,7 @@ import copy
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from irflow import api
 from irflow.bridges import torch_mlir
+from irflow.bridges.torch_ops import decompositions
 from irflow_runtime import CompileError, Device, DeviceArray, Program
 from irflow_runtime.dtypes import dtype_of
 
@@ -25,22 +26,19 @@ _SAMPLED = 16
 default_device = functools.cache(Device)
 
 
-@functools.cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = import_module("torch_mlir.extras.fx_decomp_util").get_decomposition_table()
-    # torch-mlir's own reciprocal fails on 0, where PyTorch gives infinity.
-    return table | {torch.ops.aten.reciprocal.default: lambda x: torch.ones_like(x) / x}
-
-
 def linalg_text(graph: Any) -> str:
     importer = import_module("torch_mlir.extras.fx_importer").FxImporter(context=torch_mlir.new_context())
     try:
         if graph.owning_module is not None:
             importer._import_all_child_modules(graph.owning_module, "main", False)
-        importer.import_stateless_graph(graph)
+        function = importer.import_stateless_graph(graph)
     except Exception as error:
         # What the importer does not support makes it assert, or raise any of a dozen errors.
         raise CompileError(f"torch-mlir cannot import the model: {str(error)[:400] or repr(error)}") from error
+    # PyTorch has already decided what is broadcast: a symbolic size is never stretched, even if it is 1.
+    function.attributes["torch.assume_strict_symbolic_shapes"] = import_module("torch_mlir.ir").UnitAttr.get(
+        function.context
+    )
     return torch_mlir.to_linalg(importer.module, _FRONT_END)
 
 
@@ -125,7 +123,7 @@ def _read_sizes_from_tensors(graph: Any, inputs: Sequence[Any]) -> None:
 
 
 class CompiledGraph:
-    """Compiles on the first call. Symbolic sizes stay dynamic; where torch-mlir cannot keep them, each size compiles."""
+    """Compiles on the first call. Symbolic sizes stay dynamic; where torch-mlir fails on them, each compiles."""
 
     _boxed_call = True
     """Asks AOTAutograd for the arguments as one list."""

@@ -3,15 +3,19 @@
 import io
 import re
 import subprocess
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from irflow_runtime.errors import CompileError
 
 _TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 _ERROR = re.compile(r"error: (.*)")
+_ILLEGAL = re.compile(r"""failed to legalize operation '(?:torch\.)?([\w.]+)'(?:.*?name = "torch\.([\w.]+)")?""")
+_BASE_MEMORY, _MEMORY_PER_BYTE = 2 << 30, 16
 
 
 def require(extra: str, *packages: str) -> None:
@@ -34,12 +38,30 @@ def to_linalg(module: Any, front_end: str) -> str:
         str(folder / "torch-mlir-opt"),
         f"--pass-pipeline=builtin.module({front_end},{_TO_LINALG})",
         "--mlir-print-op-on-diagnostic=false",
+        "--mlir-disable-threading",
     ]
     try:
-        done = subprocess.run(command, input=bytecode.getvalue(), capture_output=True, check=False)
+        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+            _limit_memory(process.pid, _BASE_MEMORY + _MEMORY_PER_BYTE * bytecode.tell())
+            text, log = process.communicate(bytecode.getvalue())
     except OSError as error:
         raise CompileError(f"cannot start torch-mlir-opt: {error}") from None
-    if done.returncode:
-        causes = dict.fromkeys(cause[:400] for cause in _ERROR.findall(done.stderr.decode(errors="replace")))
+    if process.returncode:
+        causes = dict.fromkeys(map(_brief, _ERROR.findall(log.decode(errors="replace"))))
         raise CompileError(f"torch-mlir cannot lower the model: {'; '.join([*causes][:5]) or 'it crashed'}")
-    return done.stdout.decode()
+    return text.decode()
+
+
+def _limit_memory(process: int, size: int) -> None:
+    """On some ops torch-mlir rewrites without end, and would take all of the machine's memory."""
+    if sys.platform == "linux":
+        import resource
+
+        if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
+            resource.prlimit(process, resource.RLIMIT_DATA, (size, size))
+
+
+def _brief(cause: str) -> str:
+    if (illegal := _ILLEGAL.match(cause)) is None:
+        return cause[:400]
+    return f"{illegal[2] or illegal[1]} is not supported, at least in this form"
