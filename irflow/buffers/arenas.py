@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import DenseArrayBase, ModuleOp, i64
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
@@ -40,6 +40,9 @@ class PlanArenas(ModulePass):
             body.insert_op_before(loaded := host.LoadedOp(), cast(Operation, body.first_op))
         in_setup, kept, in_call, own = list[Family](), list[Family](), list[Family](), list[Lifetime]()
         for family in dict.fromkeys(families.of.values()):
+            for allocation in family.allocations:
+                if families.defined[allocation.result] > families.loaded:
+                    allocation.attributes[host.LIVE] = DenseArrayBase.from_list(i64, families.dispatches(family))
             if (size := family.size) is None or size.sizes or not family.allocations:
                 continue
             if family.returned or family.arguments:
@@ -98,5 +101,7 @@ def _place(families: Sequence[Family], limit: int, before: Operation) -> list[ho
 
 def _replace_by_view(op: Operation, buffer: SSAValue, offset: int, size: int) -> None:
     builder = ScalarBuilder.at(op)
-    op.results[0].replace_all_uses_with(builder.insert(host.ViewOp.of(buffer, offset, size)).result)
+    view = builder.insert(host.ViewOp.of(buffer, offset, size))
+    view.attributes.update(op.attributes)
+    op.results[0].replace_all_uses_with(view.result)
     builder.block.erase_op(op)

@@ -1,5 +1,6 @@
 """Which buffers may be the same memory, because a loop or a branch passes one on as the other."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -38,6 +39,7 @@ class Families:
         self.defined: dict[SSAValue, int] = {}
         self.loaded = 0
         """When the setup ends."""
+        self._launches: list[int] = []
         self._leaders: dict[SSAValue, SSAValue] = {}
         self._time = 0
         for op in main.walk():
@@ -51,6 +53,10 @@ class Families:
             family.arguments += 1
             family.sizes.add(size_in_bytes(shape, cast(TensorType[Attribute], type_).element_type))
         self._scan(body)
+
+    def dispatches(self, family: Family) -> tuple[int, int]:
+        """The first and the last dispatch of its lifetime, numbered in the order of the text."""
+        return bisect_left(self._launches, family.first), bisect_right(self._launches, family.last) - 1
 
     def _leader(self, value: SSAValue) -> SSAValue:
         while (parent := self._leaders.get(value, value)) is not value:
@@ -92,6 +98,8 @@ class Families:
                     self.of[op.result].sizes.add(op.bytes)
                 case host.ReleaseOp():
                     self.of[op.buffer].releases.append(op)
+                case host.DispatchOp():
+                    self._launches.append(self._time)
                 case host.LoadedOp():
                     self.loaded = self._time
                 case func.ReturnOp():

@@ -3,7 +3,7 @@
 import argparse
 
 from irflow.cli.request import Request
-from irflow.cli.streams import counted, note, print_table, write
+from irflow.cli.streams import STANDARD, counted, note, print_table, write
 from irflow_runtime.module import Module
 
 
@@ -11,17 +11,16 @@ def inspect_command(options: argparse.Namespace) -> None:
     request = Request(options)
     if request.is_artifact:
         return _describe_artifact(request.module)
-    from irflow import report
-    from irflow.pipeline import STAGES
+    from irflow.report.collect import collect
+    from irflow.report.page import html_report
+    from irflow.report.text import text_report
 
+    title = "standard input" if options.source == STANDARD else options.source
     with request.compilation() as compilation:
-        history = report.Compilation(options.source, None, request.target)
-        for stage in STAGES:
-            history.record(stage, compilation.run(stage))
-        history.module = compilation.emit()
+        report = collect(compilation, title, with_texts=options.html is not None)
     for message in compilation.warnings:
         note(f"warning: {message}")
-    write(options.html, report.text_report(history) if options.html is None else report.html_report(history))
+    write(options.html, text_report(report) if options.html is None else html_report(report))
 
 
 def _describe_artifact(module: Module) -> None:

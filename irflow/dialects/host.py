@@ -23,6 +23,8 @@ from irflow.dialects.flow import ElementsAttr
 
 TRANSIENT_BYTES = "host.transient_bytes"
 """On @main: the peak of the static memory that a call needs besides arguments, results and constants."""
+LIVE = "host.live"
+"""On a call's allocation, or the view that replaced it: the numbers of the first and last dispatch of its lifetime."""
 
 
 @irdl_attr_definition

@@ -138,7 +138,8 @@ def _describe(layout: Layout) -> str:
     else:
         kind = "scatter" if main.is_scatter else "reduce" if main.is_root else "map"
     bodies = [node.op.regions[0] for node in layout.members if not node.is_contraction]
-    ops = [op for body in bodies for block in body.blocks for op in block.ops if op_cost(op) >= 1]
+    ops = [op for body in bodies for op in body.walk() if not op.regions and op_cost(op) >= 1]
+    ops = [op for op in ops if type(op) is not arith.IndexCastOp]
     names = dict.fromkeys(_stem(op) for op in sorted(ops, key=op_cost, reverse=True))
     return "_".join([kind, *list(names)[:2]])
 

@@ -16,6 +16,7 @@ from irflow_runtime.errors import CompileError
 Source = str | bytes | os.PathLike[str]
 
 _SNIFFED = 64
+_PREAMBLE = 1 << 20
 _BYTECODE = b"ML\xefR"
 _BINARY = (Form.BYTECODE, Form.ARTIFACT, Form.EXPORT)
 _MARKS = (
@@ -23,8 +24,11 @@ _MARKS = (
     *((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")),
 )
 _UNMARKED_UTF16 = ((re.compile(rb"(?:[\t-~]\0){4}"), "utf-16-le"), (re.compile(rb"(?:\0[\t-~]){4}"), "utf-16-be"))
+_NO_BREAK_SPACE = "\xa0".encode()
+"""What indentation becomes when it is copied from a web page."""
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
 _HLO_TEXT = re.compile(rb"(?:\s++|//[^\n]*+|/\*.*?\*/)*+(?:HloModule|ENTRY)\s", re.DOTALL)
+_VHLO = re.compile(rb'\n[ \t]*+"?vhlo\.func_v')
 _ONNX = re.compile(rb"\x08[\x01-\x40][\x12\x1a\x22\x28\x32\x3a\x42]")
 _PATH = re.compile(r"[^\n{]{1,1000}\.(?:mlir|mlirbc|onnx|hlo|txt|irfb)")
 _OTHER_FORMS = {
@@ -39,6 +43,11 @@ _OTHER_FORMS = {
 
 def read_source(context: Context, source: Source, name: str | None = None) -> ModuleOp:
     """Parses text, the bytes of a file, or the file at a path. `name` is what messages call it."""
+    return parse_module(context, *read_text(source, name), keep_unknown=True)
+
+
+def read_text(source: Source, name: str | None = None) -> tuple[bytes, str]:
+    """The MLIR text that locations refer to, and their name for it."""
     path = Path(source) if isinstance(source, os.PathLike) else None
     name = os.fsencode(name or path or "<input>").decode(errors="replace")
     data, form = _recognize(_contents(source, name), name)
@@ -47,7 +56,7 @@ def read_source(context: Context, source: Source, name: str | None = None) -> Mo
         data = importlib.import_module("irflow.bridges.onnx").to_mlir(data, path).encode()
     elif form is not None:
         data = to_text(form, data, name)
-    return parse_module(context, data, name if form is None else f"{name} (as MLIR)", keep_unknown=True)
+    return data, name if form is None else f"{name} (as MLIR)"
 
 
 def _contents(source: object, name: str) -> bytes:
@@ -76,7 +85,8 @@ def _recognize(data: bytes, name: str) -> tuple[bytes, Form | None]:
         return data, Form.ONNX
     data = _as_utf8(data, name)
     if not _CONTROL.search(data, 0, _SNIFFED):
-        return data, Form.HLO if _HLO_TEXT.match(data) else None
+        data = _plain(data)
+        return data, Form.HLO if _HLO_TEXT.match(data) else Form.VHLO if _VHLO.search(data, 0, _PREAMBLE) else None
     if _BYTECODE in data:
         return data, Form.EXPORT
     raise CompileError(f"{name}: this is neither text, nor {', '.join(form.value for form in _BINARY)} or ONNX")
@@ -90,5 +100,11 @@ def _as_utf8(data: bytes, name: str) -> bytes:
             data = data.decode(encodings[0]).encode()
         except UnicodeError:
             raise CompileError(f"{name}: this begins as {encodings[0]} text, but is cut short or damaged") from None
+    return data
+
+
+def _plain(text: bytes) -> bytes:
+    """Copies nothing unless there is something to change."""
+    text = text.replace(_NO_BREAK_SPACE, b" ")
     # A comment ends at a line feed, so lines that end in a carriage return alone would all be one comment.
-    return (data if b"\n" in data else data.replace(b"\r", b"\n")).removeprefix(codecs.BOM_UTF8)
+    return (text if b"\n" in text else text.replace(b"\r", b"\n")).removeprefix(codecs.BOM_UTF8)
