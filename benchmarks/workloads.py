@@ -36,7 +36,7 @@ def _layer_norm(x, gain, bias):
     return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5) * gain + bias
 
 
-def _attention(q, k, v):
+def attend(q, k, v):
     return jax.nn.softmax(jnp.einsum("hqd,hkd->hqk", q, k) * q.shape[-1] ** -0.5) @ v
 
 
@@ -51,7 +51,7 @@ def _encoder(x, *weights):
     for first in range(0, len(weights), 12):
         qkv, qkv_bias, out, out_bias, up, up_bias, down, down_bias, *norms = weights[first : first + 12]
         q, k, v = (x @ qkv + qkv_bias).reshape(tokens, 3, -1, HEAD).transpose(1, 2, 0, 3)
-        x = _layer_norm(x + _attention(q, k, v).transpose(1, 0, 2).reshape(tokens, width) @ out + out_bias, *norms[:2])
+        x = _layer_norm(x + attend(q, k, v).transpose(1, 0, 2).reshape(tokens, width) @ out + out_bias, *norms[:2])
         x = _layer_norm(x + jax.nn.gelu(x @ up + up_bias) @ down + down_bias, *norms[2:])
     return x
 
@@ -88,7 +88,7 @@ def convolution(side: int, inputs: int, outputs: int, batch: int = 1) -> Workloa
 
 
 def attention(heads: int, tokens: int, size: int) -> Workload:
-    return Workload(f"attention {heads}×{tokens}×{size}", _attention, _normal(*[(heads, tokens, size)] * 3))
+    return Workload(f"attention {heads}×{tokens}×{size}", attend, _normal(*[(heads, tokens, size)] * 3))
 
 
 def encoder(layers: int, tokens: int, width: int, hidden: int) -> Workload:

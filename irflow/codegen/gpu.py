@@ -84,6 +84,8 @@ class GpuModel:
             loops = [*(loop for loop in order if loop != fastest), *([] if fastest is None else [fastest])]
             for run in (1, 4):
                 yield plain_schedule(workload, spread(workload.extents, loops[::-1], min(self.size, 128), run), loops)
+            if fastest is not None and fastest != order[-1]:
+                yield self._transposing(loops, fastest, order[-1])
             for team in (8, 32, self.size):
                 plain = plain_schedule(workload, spread(workload.extents, loops[::-1], self.size // team), loops)
                 for schedule in with_team(workload, plain, team):
@@ -91,6 +93,19 @@ class GpuModel:
                     yield replace(schedule, order=(TEAM, *loops))
         if can_promote(workload.structure):
             yield from self._promoted(order)
+
+    def _transposing(self, order: list[int], read: int, written: int) -> Schedule:
+        """Each workitem turns a square of vectors over in its registers, so loads and stores both fill their sectors."""
+        extents, order = (
+            self.workload.extents,
+            [*(loop for loop in order if loop not in (read, written)), written, read],
+        )
+        across = spread(extents, [read], 8, 4)
+        down = spread(extents, order[-2::-1], min(self.size, 128) // across[read], 4)
+        plain = plain_schedule(self.workload, [a * b for a, b in zip(across, down, strict=True)], order)
+        return replace(
+            plain, registers=tuple(min(4, size) if n in (read, written) else 1 for n, size in enumerate(extents))
+        )
 
     def _contiguous_inputs(self) -> Iterator[int]:
         for work in self.workload.stages:

@@ -136,10 +136,13 @@ def _fill(sweep: Sweep, slab: Slab, memory: SSAValue, inner: dict[int, Index], f
     extent, size = sweep.extents[last], group_size(tile.schedule)
     digits = copy_order(slab, tile.schedule.promote)
     count = math.prod(digit[1] for digit in digits)
+    # Where a workitem's run crosses a loop's end it stores repeats, so the slab must repeat the same positions.
+    periods = {loop: tile.granule(loop, tile.schedule.vector[loop]) for loop in tile.loops}
+    periods = {loop: period for loop, period in periods.items() if period < tile.schedule.vector[loop]}
     if slab.contiguous == STEP:
         granule = math.gcd(slab.run, extent.alignment(), extent.constant)
     else:
-        granule = tile.granule(slab.contiguous, slab.run)
+        granule = math.gcd(tile.granule(slab.contiguous, slab.run), periods.get(slab.contiguous, 0))
     with writer.repeat(-(-count // size)) as turn, writer.when(writer.less(turn * size + tile.workitem, count)):
         offsets = dict.fromkeys((STEP, *tile.loops), Index())
         number = (turn * size + tile.workitem).minimum(count - 1)
@@ -147,8 +150,9 @@ def _fill(sweep: Sweep, slab: Slab, memory: SSAValue, inner: dict[int, Index], f
             offsets[loop] += digit * stride
         with writer.repeat_all([slab.run // granule, granule]) as (piece, element):
             offsets[slab.contiguous] += piece * granule
-            widths = dict.fromkeys(offsets, 1) | {slab.contiguous: granule}
-            at = {loop: tile.clamped(loop, offsets[loop], widths[loop]) for loop in tile.loops}
+            widths = dict.fromkeys(offsets, 1) | {slab.contiguous: granule} | periods
+            within = {loop: offsets[loop] % widths[loop] for loop in tile.loops}
+            at = {n: tile.clamped(n, offsets[n] - within[n], widths[n]) + within[n] for n in tile.loops}
             at[STEP] = (first + offsets[STEP]).minimum(extent - widths[STEP])
             inside = writer.less(first + offsets[STEP], extent)
             at[slab.contiguous] += element

@@ -146,8 +146,8 @@ def test_a_large_operand_is_packed_at_run_time():
 @pytest.mark.parametrize(
     ("layout", "image", "weights"),
     [
-        (("NHWC", "HWIO", "NHWC"), (1, 24, 24, 64), (3, 3, 64, 64)),
-        (("NCHW", "OIHW", "NCHW"), (2, 61, 19, 21), (67, 61, 3, 3)),
+        (("NHWC", "HWIO", "NHWC"), (1, 32, 32, 64), (3, 3, 64, 64)),
+        (("NCHW", "OIHW", "NCHW"), (2, 61, 27, 29), (67, 61, 3, 3)),
     ],
 )
 def test_winograd(layout, image, weights, device):

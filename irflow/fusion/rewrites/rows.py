@@ -106,8 +106,7 @@ class Row:
         if len(varying) != 1:
             return None
         if term.is_op("arith.select"):
-            other = term.operands[3 - varying[0]].source if varying[0] else None
-            return varying[0] if isinstance(other, Operation) and constant_scalar(other.results[0]) == 0 else None
+            return varying[0] if varying[0] and _is_zero(term.operands[3 - varying[0]]) else None
         return varying[0] if term.is_op("arith.mulf") or (term.is_op("arith.divf") and varying == [0]) else None
 
     def search(self, term: Term, wanted: Callable[[Term], bool], depth: int = _MAX_DEPTH) -> bool:
@@ -144,3 +143,9 @@ class Row:
             return read in self.siblings
 
         return self.search(term, wanted)
+
+
+def _is_zero(term: Term) -> bool:
+    while any(term.is_op(f"arith.{name}") for name in ("sitofp", "uitofp", "extf", "truncf")):
+        [term] = term.operands
+    return isinstance(term.source, Operation) and constant_scalar(term.source.results[0]) == 0

@@ -1,6 +1,6 @@
 """Splits long reductions in two stages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -45,8 +45,8 @@ class SplitReductions(ModulePass):
     """Cuts one loop of a reduction into chunks, which are reduced side by side and then combined in order.
 
                                     %parts = generic (c; i) sum %x[4096 * c + i]
-    %y = generic (; i) sum %x[i] -> %most  = generic (; c) sum %parts[c]
-                                    %y     = generic (; i) sum %x[4096 * chunks + i] outs(%most)
+    %y = generic (; i) sum %x[i] -> %rest  = generic (; i) sum %x[4096 * chunks + i]
+                                    %y     = generic (; c) sum %parts[c] outs(%rest)
     """
 
     name = "split-reductions"
@@ -108,14 +108,20 @@ class _Split:
             given = dict(zip(self.nest.body.args[-2 * len(parts) :], (*later, *totals), strict=True))
             return inline(at, self.nest, (), given, self.nest.yielded)
 
-        results = b.reduce(self.op.outputs, [chunks], combine, associative=not self.folds)
         again = [first] if isinstance(size, int) else []
-        if left != 0:
-            done = Index(chunks * self.length) if isinstance(chunks, int) else b.wrap(chunks) * self.length
-            results = self._reduce(
-                results, left, lambda at, _: done if isinstance(done, Index) else at.wrap(done.value)
-            )
-            again += [cast(GenericOp, results[0].owner)] if again else []
+        done = Index(chunks * self.length) if isinstance(chunks, int) else (b.wrap(chunks) * self.length).value
+
+        def with_rest(starts: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            if left == 0:
+                return starts
+            made = self._reduce(starts, left, lambda at, _: done if isinstance(done, Index) else at.wrap(done))
+            again.extend([cast(GenericOp, made[0].owner)] if again else [])
+            return made
+
+        if self.folds:  # Single terms would be lost if they were added to the chunks' large total.
+            results = b.reduce(with_rest(self.op.outputs), [chunks], combine)
+        else:
+            results = with_rest(b.reduce(self.op.outputs, [chunks], combine, associative=True))
         replace_op(self.op, results)
         return again
 
@@ -125,7 +131,7 @@ class _Split:
             return [self.b.full(shape, fold.neutral, fold.type) for fold in self.folds]
         return [self.b.generate(shape, lambda at, _, *p, start=start: at.read(start, p)) for start in self.op.outputs]
 
-    def _reduce(self, starts: Sequence[SSAValue], length: Size, origin: Any) -> list[SSAValue]:
+    def _reduce(self, starts: Sequence[SSAValue], length: Size, origin: Callable[[Body, Any], Place]) -> list[SSAValue]:
         """The original body over `length` steps from `origin(body, position)`. `starts` may have a dimension more."""
         rank, nest = len(shape_of(starts[0])), self.nest
         count, extents = rank + len(self.extents), list(self.extents)
@@ -134,7 +140,9 @@ class _Split:
         def step(at: Body, *rest: Any) -> Sequence[Scalar]:
             position: list[Place] = list(rest[rank - len(self.shape) : count])
             first, offset = origin(at, rest), rest[rank + self.axis]
-            position[len(self.shape) + self.axis] = first + (offset if isinstance(first, Index) else at.scalar(offset))
+            position[len(self.shape) + self.axis] = (
+                first + offset if isinstance(first, Index) else first + at.scalar(offset)
+            )
             given = dict(zip(nest.body.args[len(nest.inputs) :], rest[count:], strict=True))
             return inline(at, nest, in_loop_order(nest, position), given, nest.yielded)
 
