@@ -31,7 +31,7 @@ demo: setup
 test: setup
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-test-slow: frameworks
+test-slow: frameworks .venv/.has-peers
 	$(BIN)/python -m pytest -q -m slow $(ARGS)
 
 lint: setup

@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 import irflow
+from irflow_runtime.steps import Port
 
-CHAINS, STEPS = 8, 32
-"""Independent chains of fused multiply-adds, and the length of each."""
+CHAINS, STEPS = 8, 16
+"""Independent chains of a multiplication and an addition, and the length of each."""
+SIDE = 256
+"""Of the matrices that a software driver multiplies. A GPU's are 16 times as wide."""
 
 
 class Ceilings(NamedTuple):
@@ -16,41 +19,56 @@ class Ceilings(NamedTuple):
 
 
 def measure_ceilings(device: irflow.Device) -> Ceilings:
-    target = device.target
+    software = device.target.software
     # Far larger than the caches, and enough to fill a GPU.
-    count = min(1 << (23 if target.software else 26), target.max_buffer_bytes // 4)
-    traffic = 8 * count / _seconds(device, count, ["%y = arith.addf %x, %x : f32"])
+    count = min(1 << (23 if software else 26), device.target.max_buffer_bytes // 4)
+    traffic = 8 * count / _seconds(device, _elementwise(count, ["%y = arith.addf %x, %x : f32"]))
+    # The chains load almost nothing, but only a contraction may use fused multiply-adds. Either can be the faster.
+    count, side = (count // 16, SIDE) if software else (count // 4, 16 * SIDE)
+    chained = 2 * CHAINS * STEPS * count / _seconds(device, _elementwise(count, _chains()))
+    return Ceilings(max(chained, 2 * side**3 / _seconds(device, _matmul(side))), traffic)
 
-    body = [f"%k{chain} = arith.constant 0.{chain + 1} : f32" for chain in range(CHAINS)]
-    last = [f"%k{chain}" for chain in range(CHAINS)]
+
+def _chains() -> list[str]:
+    body = [f"%v{chain}_0 = arith.constant 0.{chain + 1} : f32" for chain in range(CHAINS)]
     for step in range(STEPS):
-        body += [f"%v{chain}_{step} = math.fma {last[chain]}, %x, %k{chain} : f32" for chain in range(CHAINS)]
-        last = [f"%v{chain}_{step}" for chain in range(CHAINS)]
-    total = last[0]
-    for chain in range(1, CHAINS):
-        name = "%y" if chain == CHAINS - 1 else f"%sum{chain}"
-        body.append(f"{name} = arith.addf {total}, {last[chain]} : f32")
-        total = name
-    count //= 16 if target.software else 4
-    return Ceilings(2 * CHAINS * STEPS * count / _seconds(device, count, body), traffic)
+        for chain in range(CHAINS):
+            body.append(f"%p{chain}_{step} = arith.mulf %v{chain}_{step}, %x : f32")
+            body.append(f"%v{chain}_{step + 1} = arith.addf %p{chain}_{step}, %v{chain}_0 : f32")
+    sums = ["%x", *(f"%sum{chain}" for chain in range(CHAINS - 1)), "%y"]
+    return body + [f"{sums[n + 1]} = arith.addf {sums[n]}, %v{n}_{STEPS} : f32" for n in range(CHAINS)]
 
 
-def _seconds(device: irflow.Device, count: int, body: list[str]) -> float:
-    """The best time of a kernel that computes `%y` from each element `%x`."""
+def _elementwise(count: int, body: list[str]) -> str:
+    """A program that computes `%y` from each element `%x`."""
     vector, lines = f"tensor<{count}xf32>", "\n".join(body)
-    text = f"""
-    #each = affine_map<(i) -> (i)>
+    return f"""
     func.func @main(%input: {vector}) -> {vector} {{
       %empty = tensor.empty() : {vector}
-      %output = linalg.generic {{indexing_maps = [#each, #each], iterator_types = ["parallel"]}}
-          ins(%input : {vector}) outs(%empty : {vector}) {{
-      ^bb0(%x: f32, %unused: f32):
+      %output = linalg.map ins(%input : {vector}) outs(%empty : {vector}) (%x: f32) {{
         {lines}
         linalg.yield %y : f32
-      }} -> {vector}
+      }}
       return %output : {vector}
     }}"""
+
+
+def _matmul(side: int) -> str:
+    matrix = f"tensor<{side}x{side}xf32>"
+    return f"""
+    func.func @main(%a: {matrix}, %b: {matrix}) -> {matrix} {{
+      %product = stablehlo.dot %a, %b : ({matrix}, {matrix}) -> {matrix}
+      return %product : {matrix}
+    }}"""
+
+
+def _seconds(device: irflow.Device, text: str) -> float:
+    """The best time of a program on f32 arrays."""
     with device.load(irflow.compile(text, device.target)) as program:
-        array = device.put(np.full(count, 0.5, np.float32))
-        program(array)
-        return max(min(sum(timing.seconds for timing in program.profile(array)) for _ in range(5)), 1e-9)
+        arrays = [device.put(_halves(port)) for port in program.module.program.arguments]
+        program(*arrays)
+        return max(min(sum(timing.seconds for timing in program.profile(*arrays)) for _ in range(5)), 1e-9)
+
+
+def _halves(port: Port) -> np.ndarray:
+    return np.full([size for size in port.shape if isinstance(size, int)], 0.5, np.float32)

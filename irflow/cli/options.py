@@ -45,7 +45,9 @@ def _program_options(command: argparse.ArgumentParser, target: str | None) -> No
     command.add_argument("--demote-f64", action="store_true", help="make f64 arguments and results f32")
     command.add_argument("--device", metavar="D", help="a device's index, or part of its name")
     command.add_argument("--runtime", metavar="R", help="kompute or vulkan")
-    if target is not None:
+    if target is None:
+        command.set_defaults(target=None)
+    else:
         command.add_argument("--target", metavar="T", help=f"portable, gpu, cpu or device (default: {target})")
         command.add_argument("--no-cache", action="store_true", help="do not use the compile cache")
 

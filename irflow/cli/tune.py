@@ -6,13 +6,16 @@ from pathlib import Path
 from irflow import tuning
 from irflow.cli.arrays import arguments_for
 from irflow.cli.request import Request
-from irflow.cli.streams import duration, note, print_table
+from irflow.cli.streams import STANDARD, duration, note, print_table
 from irflow.tuner import Tuner
+from irflow_runtime.errors import ArgumentError
 
 
 def tune_command(options: argparse.Namespace) -> None:
     request = Request(options, runs=True)
     request.require_program("tuning")
+    if options.output == STANDARD:
+        raise ArgumentError("the tuning file is read as well as written, so -o must name a file")
     path = tuning.default_path() if options.output is None else Path(options.output)
     with request.compilation() as compilation:
         tuner = Tuner(compilation, request.device)

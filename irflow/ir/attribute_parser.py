@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -51,6 +52,12 @@ _MAX_EXPANDED_SPLAT = 1 << 24
 _MAX_ALIASED_TEXT = 2048
 _UNKNOWN = UnknownLoc()
 _ELIDED = "this constant was elided when the program was printed: export it again with its large constants included"
+
+
+@lru_cache(maxsize=256)
+def _unknown_type(name: str) -> type[UnregisteredAttr]:
+    """One class for a name, or no two such types would be equal."""
+    return UnregisteredAttr.with_name_and_type(name, True)
 
 
 class AttributeParser(XdslParser):
@@ -182,7 +189,7 @@ class AttributeParser(XdslParser):
             return super()._parse_extended_type_or_attribute(name, is_type)
         body = self.scanner.text[self.pos : self.skip_brackets()].decode(errors="replace") if bracketed else ""
         if is_type:
-            return UnregisteredAttr.with_name_and_type(name, True)(name, True, False, body[1:-1])
+            return _unknown_type(name)(name, True, False, body[1:-1])
         return StringAttr(sigil + name + body)
 
     def _is_registered(self, name: str, is_type: bool) -> bool:

@@ -27,6 +27,7 @@ _RULES: tuple[tuple[Kind | None, bytes], ...] = (
     (Kind.EXCLAMATION_IDENT, b"!" + _SUFFIX),
     (Kind.EOF, rb"\Z"),
 )
+_LONGEST = 4096
 _BLANK = re.compile(rb"(?:\s++|//[^\n]*+)*+")
 _TOKEN = re.compile(_BLANK.pattern + b"(?:" + b"|".join(b"(" + rule + b")" for _, rule in _RULES) + b")")
 _KINDS = (None, *(kind for kind, _ in _RULES))
@@ -70,6 +71,9 @@ class Lexer:
         group = match.lastindex or 0
         start, end = match.span(group)
         text = match[group].decode(errors="backslashreplace")
+        if end - start > _LONGEST:
+            # A shape such as `1x1x1x...` is one name, which is read again after each of its sizes.
+            raise self._error(start, f"a name, number or shape may have at most {_LONGEST} characters")
         kind = _KINDS[group] or KIND_BY_PUNCTUATION_SPELLING[text]
         if kind is Kind.STRING_LIT:
             end = self._end_of_string(start)

@@ -7,7 +7,7 @@ becomes a `flow.constant`.
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar, cast
 
 from xdsl.context import Context
@@ -37,7 +37,8 @@ from irflow_runtime.errors import CompileError
 
 _A = TypeVar("_A", bound=Attribute)
 _CONSTANTS = frozenset(f"{dialect}.constant" for dialect in ("stablehlo", "mhlo", "chlo", "arith"))
-_DEFINITION = re.compile(rb"\n[ \t]*+%[^ ,]++ = ")
+_OP_STARTS = (re.compile(rb"%[\w$.:-]++ *+=(?! *+%)"), re.compile(rb'\n[ \t]*+"?[a-z]++\.[a-z]'))
+"""Of ops with results, and of those without. Counting these is a hundred times quicker than parsing."""
 _TOO_MANY_OPS = f"the program has more than {limits.MAX_OPS:,} ops, which is the limit"
 _string = lru_cache(maxsize=1024)(StringAttr)
 _unknown_op = lru_cache(maxsize=256)(UnregisteredOp.with_name)
@@ -51,7 +52,8 @@ def parse_module(
     With `keep_unknown`, an op that no dialect knows becomes an `UnregisteredOp`, only good for being refused later.
     """
     data = text.encode(errors="replace") if isinstance(text, str) else text
-    if next(islice(_DEFINITION.finditer(data), limits.MAX_OPS, None), None):
+    starts = chain.from_iterable(pattern.finditer(data) for pattern in _OP_STARTS)
+    if next(islice(starts, limits.MAX_OPS, None), None):
         raise CompileError(f"{filename}: {_TOO_MANY_OPS}")
     parser = Parser(context, data, filename)
     try:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import irflow
-from irflow.cli import ceilings, options, request, run
+from irflow.cli import ceilings, request, run
 from irflow.pipeline import STAGES
 from tests.programs import ADD, INNER_F64, doubling
 
@@ -24,12 +24,27 @@ def test_compile_then_run(cli):
 
 
 def test_each_stage_prints_ir_that_the_next_one_takes(cli):
-    assert (*STAGES, "spirv") == options.STAGES
     Path("ir.mlir").write_text(cli("compile add.mlir --emit import").out)
     for stage in list(STAGES)[1:]:
         cli(f"opt ir.mlir -p {stage} -o ir.mlir")
     assert "host.dispatch" in Path("ir.mlir").read_text()
     assert "OpEntryPoint" in cli("compile add.mlir --emit spirv").out
+
+
+def test_printed_ir_is_a_program_until_it_is_cut_into_dispatches(cli):
+    Path("bytes.mlir").write_text(doubling("2xui8"))
+    for stage in ("import", "lower", "fuse"):
+        cli(f"compile bytes.mlir --emit {stage} -o ir.mlir")
+        assert cli("run ir.mlir --input 2xui8=100,3").out == "result 0: uint8[2]\n[200   6]\n"
+    cli("compile bytes.mlir --emit dispatch -o ir.mlir")
+    assert "irflow opt" in cli("run ir.mlir", 1).err
+
+
+@pytest.mark.parametrize(("line", "absent"), [("compile add.mlir -o out", "ml_dtypes"), ("run add.irfb", "xdsl")])
+def test_commands_import_nothing_slow_that_they_do_not_need(cli, line, absent):
+    cli("compile add.mlir -o add.irfb")
+    script = f"import sys; from irflow.cli import main; sys.exit(main() or {absent!r} in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, *line.split(), "--no-cache"], check=True)
 
 
 def test_opt_runs_named_passes(cli):
@@ -95,6 +110,7 @@ def test_inspect(cli):
 
 def test_bench(cli, monkeypatch):
     monkeypatch.setattr(ceilings, "STEPS", 2)
+    monkeypatch.setattr(ceilings, "SIDE", 8)
     printed = cli("bench add.mlir --seconds 0.01 --device swiftshader").out
     assert "Ceilings" in printed and irflow.compile(ADD).kernels[0].name in printed
 
@@ -125,6 +141,8 @@ def test_tune(cli):
         ("run add.mlir -o out.csv", ".npz"),
         ("bench add.mlir --seconds nan", "positive"),
         ("tune add.irfb", "needs the program"),
+        ("tune add.mlir -o -", "must name a file"),
+        ("tune add.mlir -o bad.mlir", "not a tuning file"),
         ("opt add.mlir -p absent", "no pass 'absent'"),
         ("opt add.mlir -p {", "cannot read the passes"),
         ("opt add.mlir -p bufferize", "must be inside a dispatch"),

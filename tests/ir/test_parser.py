@@ -123,6 +123,7 @@ func.func @main(%x: tensor<f32> loc("x)"(#loc2))) {
         ("return\n^next:", "3:1: a region with several blocks"),
         ('"a.b"() ({' * 50, "nested at most"),
         ('"a.b"() {a = ' + "[" * 5000, "nested at most"),
+        pytest.param("%y = stablehlo.abs %x : tensor<" + "1x" * 10**6, "at most 4096 characters", id="shape"),
     ],
 )
 def test_errors_name_the_place(body, message):
@@ -136,9 +137,10 @@ def test_aliases_cannot_grow_exponentially():
         parsed("!t0 = tuple<>\n" + "".join(f"!t{n + 1} = tuple<!t{n}, !t{n}>\n" for n in range(60)))
 
 
-def test_too_many_ops():
+@pytest.mark.parametrize("op", ["\n  %a = b", " %a:2=b", "\nmemref.dealloc"])
+def test_too_many_ops_are_refused_before_parsing(op):
     with pytest.raises(CompileError, match="more than 500,000 ops"):
-        parsed("\n  %a = b" * 500_002)
+        parsed(op * 500_002)
 
 
 def test_printing_parses_back_and_can_elide():

@@ -4,6 +4,7 @@ On failure it writes the cause there instead, and exits with 3, or with 4 and th
 The libraries are optional and their bindings untyped, so they are imported by name.
 """
 
+import io
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -44,6 +45,13 @@ def bytecode(data: bytes) -> str:
             raise
     ir = import_module("torch_mlir.ir")  # jaxlib has no linalg dialect.
     return _text(ir.Module.parse(data, ir.Context()))
+
+
+def vhlo(data: bytes) -> str:
+    stream = io.BytesIO()
+    _module(data).operation.write_bytecode(stream)
+    stablehlo = import_module("jaxlib.mlir.dialects.stablehlo")
+    return _text(stablehlo.deserialize_portable_artifact(_context(), stream.getvalue()))
 
 
 def hlo(data: bytes) -> str:
@@ -105,7 +113,7 @@ def _argument_types(exported: Any) -> list[str]:
 
 
 def main() -> int:
-    convert = {"artifact": bytecode, "bytecode": bytecode, "export": export, "hlo": hlo}[sys.argv[1]]
+    convert = {"artifact": bytecode, "bytecode": bytecode, "export": export, "hlo": hlo, "vhlo": vhlo}[sys.argv[1]]
     try:
         status, text = 0, convert(sys.stdin.buffer.read())
     except ModuleNotFoundError as error:

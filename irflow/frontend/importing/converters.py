@@ -19,6 +19,7 @@ _ELIDED_HLO = re.compile(rb"constant\(\s*\{?\s*\.\.\.")
 class Form(Enum):
     BYTECODE = "MLIR bytecode"
     ARTIFACT = "a StableHLO portable artifact"
+    VHLO = "a StableHLO portable artifact as text"
     EXPORT = "a jax.export serialisation"
     HLO = "XLA's HLO text"
     ONNX = "an ONNX model"

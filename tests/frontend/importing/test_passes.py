@@ -63,6 +63,8 @@ NESTING = "".join(
     ("text", "cause"),
     [
         ("", "no function"),
+        ("module { util.func @main() { util.return } }", "1:10: util.func is not supported"),
+        ("func.func @main(%x: !a.b<2>) -> !a.b<2> { return %x : !a.b<2> }", "the type !a.b<2>"),
         (function("main", call("f")) + function("f", call("main")), "recursion"),
         (function("main", call("f")), "2:1: func.call: there is no function @f"),
         (function("main", call("f")) + "func.func @f() {return}", "arguments of @f must be 0 values, not 1"),

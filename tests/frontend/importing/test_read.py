@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters.mlir import make_ir_context
+from jaxlib.mlir import ir
 
 from irflow_runtime.errors import CompileError
 from tests.frontend.importing.helpers import imported, names
@@ -33,8 +35,9 @@ X, Y = np.float32([3, 1, 2]), np.float32([1, 10, 100])
         TEXT.encode("utf-16-le"),
         TEXT.encode("utf-32"),
         TEXT.encode("latin-1", "replace"),
+        TEXT.replace(" ", "\xa0"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_encodings_change_nothing(source):
     assert names(imported(source)) == ["tanh", "func.return"]
@@ -85,8 +88,12 @@ def test_bytecode():
     check(stream.getvalue(), X, Y)
 
 
-def test_portable_artifact():
-    check(jax.export.export(model)(X, 0, Y).mlir_module_serialized, X, Y)
+def test_portable_artifact_and_its_text():
+    artifact = jax.export.export(model)(X, 0, Y).mlir_module_serialized
+    check(artifact, X, Y)
+    text = str(ir.Module.parse(artifact, make_ir_context()))
+    assert "vhlo." in text
+    check(text, X, Y)
 
 
 def test_an_export_takes_the_exported_functions_arguments():
