@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from irflow import api
 from irflow.bridges import torch_mlir
-from irflow.bridges.torch_ops import decompositions
+from irflow.bridges.torch_ops import decompositions, repair
 from irflow_runtime import CompileError, Device, DeviceArray, Program
 from irflow_runtime.dtypes import dtype_of
 
@@ -27,6 +27,7 @@ default_device = functools.cache(Device)
 
 
 def linalg_text(graph: Any) -> str:
+    repair(graph)
     importer = import_module("torch_mlir.extras.fx_importer").FxImporter(context=torch_mlir.new_context())
     try:
         if graph.owning_module is not None:

@@ -14,7 +14,10 @@ from irflow_runtime.errors import CompileError
 
 _TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 _ERROR = re.compile(r"error: (.*)")
-_ILLEGAL = re.compile(r"""failed to legalize operation '(?:torch\.)?([\w.]+)'(?:.*?name = "torch\.([\w.]+)")?""")
+_ILLEGAL = re.compile(r""".*?failed to legalize operation '(?:torch\.)?([\w.]+)'(?:.*?name = "torch\.([\w.]+)")?""")
+_UNSIGNED = re.compile(r",ui\d+>")
+_FUNCTION = re.compile(r"func\.func (?P<name>@.+?)\((?P<takes>(?:%arg0.*?)?)\) (?P<gives>-> .*?)(?: attributes|{$)", re.M)
+_TYPE = re.compile(r"tensor<[\w?<>]+")
 _BASE_MEMORY, _MEMORY_PER_BYTE = 2 << 30, 16
 
 
@@ -49,7 +52,36 @@ def to_linalg(module: Any, front_end: str) -> str:
     if process.returncode:
         causes = dict.fromkeys(map(_brief, _ERROR.findall(log.decode(errors="replace"))))
         raise CompileError(f"torch-mlir cannot lower the model: {'; '.join([*causes][:5]) or 'it crashed'}")
-    return text.decode()
+    return _with_unsigned_types(text.decode(), module.body.operations[len(module.body.operations) - 1].type)
+
+
+def _with_unsigned_types(text: str, signature: Any) -> str:
+    """Linalg's integers have no sign. If the model takes or returns unsigned ones, a function around it says so."""
+    signs = [[bool(_UNSIGNED.search(str(type_))) for type_ in side] for side in (signature.inputs, signature.results)]
+    if not any(map(any, signs)) or (head := _FUNCTION.search(text)) is None:
+        return text
+    takes, gives = _TYPE.findall(head["takes"]), _TYPE.findall(head["gives"] or "")
+    outer_takes, outer_gives = (
+        [re.sub(r"i(\d+)>", r"ui\1>", type_) if unsigned else type_ for type_, unsigned in zip(*side, strict=True)]
+        for side in zip((takes, gives), signs, strict=True)
+    )
+
+    def names(prefix: str, types: list[str]) -> str:
+        return ", ".join(f"%{prefix}{number}" for number in range(len(types)))
+
+    def casts(new: str, old: str, before: list[str], after: list[str]) -> list[str]:
+        pairs = enumerate(zip(before, after, strict=True))
+        return [f"%{new}{n} = stablehlo.bitcast_convert %{old}{n} : ({x}) -> {y}" for n, (x, y) in pairs]
+
+    arguments = ", ".join(f"%a{number}: {type_}" for number, type_ in enumerate(outer_takes))
+    lines = [
+        f"func.func @main({arguments}) -> ({', '.join(outer_gives)}) {{",
+        *casts("b", "a", outer_takes, takes),
+        f"{names('c', gives)} = call @signless({names('b', takes)}) : ({', '.join(takes)}) -> ({', '.join(gives)})",
+        *casts("d", "c", gives, outer_gives),
+        f"return {names('d', gives)} : {', '.join(outer_gives)}",
+    ]
+    return text[: head.start()] + "\n    ".join(lines) + "\n  }\n  func.func private @signless" + text[head.end("name") :]
 
 
 def _limit_memory(process: int, size: int) -> None:

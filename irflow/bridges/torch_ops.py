@@ -15,6 +15,8 @@ torch: Any = import_module("torch")
 aten = torch.ops.aten
 
 _LARGEST_POWER = 64
+_BYTES = (torch.uint8, torch.int8)
+_MOVES = (aten._to_copy.default, aten.clone.default, aten.embedding.default, aten._assert_tensor_metadata.default)
 
 
 def _extreme(beats: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -46,15 +48,6 @@ def _power(x: Any, exponent: Any) -> Any:
 
 def _magnitude(z: Any) -> Any:
     return torch.view_as_real(z).square().sum(-1).sqrt() if z.is_complex() else NotImplemented
-
-
-def _widened(op: Any) -> Callable[..., Any]:
-    """torch-mlir cannot find the extremes of unsigned integers."""
-
-    def reduce(x: Any, *args: Any, **kwargs: Any) -> Any:
-        return op(x.int(), *args, **kwargs).to(x.dtype) if x.dtype == torch.uint8 else NotImplemented
-
-    return reduce
 
 
 def _index(x: Any, indices: Sequence[Any]) -> Any:
@@ -100,7 +93,6 @@ def _adaptive_max_pool(x: Any, sizes: Sequence[int]) -> Any:
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    extremes = (aten.amax.default, aten.amin.default, aten.max.default, aten.min.default)
     return import_module("torch_mlir.extras.fx_decomp_util").get_decomposition_table() | {
         # torch-mlir's own reciprocal fails on 0, where PyTorch gives infinity.
         aten.reciprocal.default: lambda x: torch.ones_like(x) / x,
@@ -111,10 +103,49 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.hardtanh.default: lambda x, min_val=-1, max_val=1: _clamp(x, min_val, max_val),
         aten.pow.Tensor_Scalar: _power,
         aten.abs.default: _magnitude,
-        **{op: _widened(op) for op in extremes},
+        aten.fmod.Scalar: lambda x, y: x.fmod(torch.full_like(x, y, dtype=torch.result_type(x, y))),
         aten.index.Tensor: _index,
         aten._cdist_forward.default: _distances,
         aten.median.dim: _median,
         aten.median.default: lambda x: _median(x.flatten(), 0)[0],
         aten.adaptive_max_pool2d.default: _adaptive_max_pool,
     }
+
+
+def repair(graph: Any) -> None:
+    """Rewrites a decomposed graph where the types or the sizes of an op would lead torch-mlir astray."""
+    for node in [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)]:
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            _flatten_first(node)
+        elif node.target not in _MOVES and not node.target.is_view:
+            _widen(node)
+
+
+def _value(argument: Any) -> Any:
+    return torch.fx.node.map_arg(argument, lambda node: node.meta["val"])
+
+
+def _call_before(user: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+    with user.graph.inserting_before(user):
+        node = user.graph.call_function(op, args, kwargs)
+    node.meta["val"] = op(*_value(args), **_value(kwargs))
+    return node
+
+
+def _flatten_first(view: Any) -> None:
+    """Among several symbolic sizes, torch-mlir guesses which dimensions a view merges."""
+    source = view.args[0]
+    if sum(isinstance(size, torch.SymInt) for size in _value(source).shape) > 1:
+        view.update_arg(0, _call_before(view, aten.flatten.using_ints, source))
+
+
+def _widen(node: Any) -> None:
+    """Computes on bytes as 32-bit integers: torch-mlir forgets their sign in some ops, and refuses others."""
+    narrow = [x for x in node.all_input_nodes if getattr(x.meta.get("val"), "dtype", None) in _BYTES]
+    if not narrow or not isinstance(result := node.meta["val"], torch.Tensor):
+        return
+    wide = {x: _call_before(node, aten._to_copy.default, x, dtype=torch.int32) for x in narrow}
+    args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda x: wide.get(x, x))
+    computed = _call_before(node, node.target, *args, **kwargs)
+    node.replace_all_uses_with(_call_before(node, aten._to_copy.default, computed, dtype=result.dtype))
+    node.graph.erase_node(node)
