@@ -19,9 +19,9 @@ from irflow.dialects import flow
 from irflow.frontend.importing.read import read_source
 from irflow.ir.context import new_context
 from irflow.pipeline import STAGES, run_stages
-from irflow.progress import Progress
 from irflow_runtime.errors import CompileError
 from irflow_runtime.module import Module
+from irflow_runtime.progress import Progress
 from irflow_runtime.target import Target, resolve_target
 
 

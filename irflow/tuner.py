@@ -22,11 +22,11 @@ from irflow.codegen.tile import tile_kernel
 from irflow.dialects import kernel
 from irflow.dialects.kernel import Schedule
 from irflow.driver import Compilation
-from irflow.progress import Progress
 from irflow.reference.compare import mismatch
 from irflow_runtime import Device, Module, Program
 from irflow_runtime.errors import CompileError
 from irflow_runtime.kernel import Kernel
+from irflow_runtime.progress import Progress
 from irflow_runtime.target import Target
 
 _AT_ONCE = 6

@@ -2,9 +2,12 @@ import io
 import sys
 import threading
 
+import numpy as np
 import pytest
 
-from irflow import progress
+import irflow
+from irflow_runtime import progress
+from tests.programs import ADD
 
 
 class Stream(io.StringIO):
@@ -25,6 +28,18 @@ def test_slow_work_shows_on_a_terminal(monkeypatch):
         bar.begin("fuse")
         assert stream.drawn.wait(60)
     assert "compiling" in stream.getvalue()
+
+
+def test_only_the_outermost_work_is_shown(monkeypatch, device):
+    monkeypatch.setattr(sys, "stderr", Stream(terminal=True))
+    shown = []
+    monkeypatch.setattr(progress.Progress, "_paint", lambda self: shown.append(self._description))
+    x = np.ones((2, 2), np.float32)
+    program = device.load(module := irflow.compile(ADD, cache=False))
+    program(x, program(x, x)[0])
+    with progress.Progress("tuning"):
+        device.load(module)(x, x)
+    assert shown == ["compiling", "loading", "first call", "tuning"]
 
 
 @pytest.mark.parametrize(("terminal", "delay"), [(False, 0), (True, 600)])

@@ -13,9 +13,9 @@ from irflow.cli.arrays import arguments_for
 from irflow.cli.ceilings import Ceilings, measure_ceilings
 from irflow.cli.request import Request
 from irflow.cli.streams import counted, duration, print_table
-from irflow.progress import Progress
 from irflow_runtime import Timing
 from irflow_runtime.dtypes import dtype_of
+from irflow_runtime.progress import Progress
 
 T = TypeVar("T")
 FEWEST_RUNS, MOST_RUNS = 3, 1000

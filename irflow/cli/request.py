@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import irflow
 from irflow.cli.streams import STANDARD
-from irflow.progress import Progress
 from irflow_runtime.artifact.container import MAGIC
 from irflow_runtime.errors import ArgumentError
 from irflow_runtime.target import NAMED_TARGETS, Target
@@ -84,6 +83,4 @@ class Request:
         return Compilation(self.source, self.target, self.options.function, self.options.demote_f64)
 
     def load(self) -> irflow.Program:
-        device, module = self.device, self.module
-        with Progress("loading"):
-            return device.load(module)
+        return self.device.load(self.module)

@@ -9,9 +9,9 @@ import numpy as np
 from irflow.cli.arrays import Array, arguments_for, check_output, print_results, save_results
 from irflow.cli.request import Request
 from irflow.cli.streams import note
-from irflow.progress import Progress
 from irflow.reference.compare import mismatch
 from irflow_runtime.errors import ExecutionError
+from irflow_runtime.progress import Progress
 
 
 def run_command(options: argparse.Namespace) -> None:

@@ -301,21 +301,21 @@ class AttributeParser(XdslParser):
     def parse_metadata(self) -> dict[str, Token]:
         """Parses the `{-# ... #-}` at the end of a file, and gives the string of each builtin resource."""
         strings: dict[str, Token] = {}
-
-        def entry(path: tuple[str, ...]) -> None:
-            start, key = self.pos, self.parse_identifier_or_str_literal(" as a key")
-            self.parse_punctuation(":")
-            if len(path) < 2:
-                self.parse_comma_separated_list(self.Delimiter.BRACES, lambda: entry((*path, key)))
-            elif path != ("dialect_resources", "builtin"):
-                self.advance()
-            elif self.token.kind is not Kind.STRING_LIT or key in strings:
-                self.raise_error(f"the resource '{key}' must have exactly one string of data", start)
-            else:
-                strings[key] = self.advance()
-
-        self.parse_comma_separated_list(self.Delimiter.METADATA_TOKEN, lambda: entry(()))
+        self.parse_comma_separated_list(self.Delimiter.METADATA_TOKEN, lambda: self._parse_entry((), strings))
         return strings
+
+    def _parse_entry(self, path: tuple[str, ...], strings: dict[str, Token]) -> None:
+        """Not a closure: one that calls itself is a cycle, which would keep the whole text in memory."""
+        start, key = self.pos, self.parse_identifier_or_str_literal(" as a key")
+        self.parse_punctuation(":")
+        if len(path) < 2:
+            self.parse_comma_separated_list(self.Delimiter.BRACES, lambda: self._parse_entry((*path, key), strings))
+        elif path != ("dialect_resources", "builtin"):
+            self.advance()
+        elif self.token.kind is not Kind.STRING_LIT or key in strings:
+            self.raise_error(f"the resource '{key}' must have exactly one string of data", start)
+        else:
+            strings[key] = self.advance()
 
     def parse_dense_int_or_fp_elements_attr(self, type: Any) -> DenseIntOrFPElementsAttr:
         return self._expanded(*self._parse_literal("dense", type))

@@ -15,6 +15,7 @@ from irflow_runtime.errors import ArgumentError, DeviceError, ExecutionError
 from irflow_runtime.executor import UNSET, Buffer, Executor, Timing, padded
 from irflow_runtime.memory import Allocation, in_blocks
 from irflow_runtime.module import Module
+from irflow_runtime.progress import Progress
 from irflow_runtime.steps import Size
 from irflow_runtime.target import MIB
 
@@ -38,7 +39,7 @@ class _Loaded:
         ]
         # Twice the results, because a caller usually still holds the previous ones.
         self._working_bytes = host.transient_bytes + 2 * sum(in_blocks(static_bytes(port)) for port in host.results)
-        self._called = False
+        self.called = False
 
         executor = Executor(engine, host, self._shaders)
         setup, self._steps = executor.translate(host.setup), executor.translate(host.steps)
@@ -64,12 +65,12 @@ class _Loaded:
 
     def call(self, arguments: list[Argument], scalars: list[int]) -> tuple[DeviceArray, ...]:
         buffers = self._buffers.copy()
-        if not self._called:
+        if not self.called:
             # Under Kompute, memory that is added after the first dispatch costs further pipelines.
             uploads = sum(in_blocks(a.nbytes) for a in arguments if not isinstance(a, DeviceArray))
             spare = min(sum(in_blocks(a.nbytes) for a in arguments), SPARE_ARGUMENT_BYTES)
             self._engine.heap.reserve(uploads + spare + self._working_bytes)
-            self._called = True
+            self.called = True
         borrowed = self._bind(arguments, buffers)
         self._steps(scalars, buffers)
         return self._collect(scalars, buffers, borrowed)
@@ -149,7 +150,8 @@ class Program:
 
     def __init__(self, engine: Engine, module: Module) -> None:
         self._engine, self._module = engine, module
-        self._loaded: _Loaded | None = engine.use(_Loaded, engine, module)
+        with Progress("loading"):
+            self._loaded: _Loaded | None = engine.use(_Loaded, engine, module)
 
     @property
     def module(self) -> Module:
@@ -163,7 +165,10 @@ class Program:
     def __call__(self, *arguments: object) -> tuple[DeviceArray, ...]:
         """Runs the function on NumPy, JAX or device arrays, or Python scalars, and waits for its results."""
         loaded = self._open()
-        return self._engine.use(loaded.call, *loaded.check(arguments))
+        if loaded.called:
+            return self._engine.use(loaded.call, *loaded.check(arguments))
+        with Progress("first call"):  # Kompute, and some drivers, compile a kernel only when it first runs.
+            return self._engine.use(loaded.call, *loaded.check(arguments))
 
     def profile(self, *arguments: object) -> list[Timing]:
         """Makes a call in which each dispatch runs alone, and returns their timings in order.

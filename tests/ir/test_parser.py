@@ -1,7 +1,10 @@
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
 
+from irflow.collector import collector_paused
 from irflow.diagnostics import describe
 from irflow.ir.context import new_context
 from irflow.ir.parser import parse_module
@@ -130,6 +133,14 @@ def test_errors_name_the_place(body, message):
     with pytest.raises(CompileError, match=r"^f\.mlir:") as raised:
         parsed(f"func.func @main(%x: tensor<f32>) {{\n{body}\nreturn\n}}")
     assert message in str(raised.value)
+
+
+def test_the_text_is_freed_without_a_collection():
+    text = b'%c = arith.constant dense_resource<w> : tensor<i8> {-#dialect_resources: {builtin: {w: "0x0100000007"}}#-}'
+    with collector_paused():
+        references = sys.getrefcount(text)
+        module = parsed(text)
+        assert sys.getrefcount(text) == references and module.ops.first.value.data.array == [7]
 
 
 def test_aliases_cannot_grow_exponentially():

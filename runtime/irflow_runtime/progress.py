@@ -8,6 +8,8 @@ from typing import Self
 DELAY = 1.5
 """Seconds before anything is shown."""
 REFRESH = 0.25
+_LINE = threading.Lock()
+"""Held by the outermost work, which is the only one shown."""
 
 
 class Progress:
@@ -26,13 +28,14 @@ class Progress:
         self._begun = done + 1
 
     def __enter__(self) -> Self:
-        if _on_terminal():
+        if _on_terminal() and _LINE.acquire(blocking=False):
             self._painter.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._finished.set()
-        if self._painter.is_alive():
+        if self._painter.ident is not None:
+            _LINE.release()
             self._painter.join()
 
     def _paint(self) -> None:
