@@ -119,6 +119,9 @@ class Declarations:
             self.known[made] = number & 0xFFFFFFFF
         return made
 
+    def has_uint(self, number: int) -> bool:
+        return (Op.Constant, self.u32, number & 0xFFFFFFFF) in self._interned
+
     def boolean(self, truth: bool) -> int:
         made = self.constant(Op.ConstantTrue if truth else Op.ConstantFalse, self.bool)
         self.known[made] = truth

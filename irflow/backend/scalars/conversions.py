@@ -8,7 +8,8 @@ from irflow.backend.scalars.elements import BFloat16, Element, Float, Integer
 from irflow.backend.scalars.floats import opaque
 from irflow.backend.scalars.integers import absolute
 from irflow.backend.scalars.long import Long, real_from_word, word_from_whole
-from irflow.backend.scalars.values import SIGN, Double, Parts, Real, Single, Word, select
+from irflow.backend.scalars.reals import Double, Real, Single
+from irflow.backend.scalars.values import SIGN, Parts, Word, select
 from irflow.ir.types import INDEX
 
 

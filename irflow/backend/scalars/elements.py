@@ -9,7 +9,8 @@ from xdsl.dialects.builtin import ComplexType
 from xdsl.ir import Attribute
 
 from irflow.backend.scalars.long import Long
-from irflow.backend.scalars.values import ONES, SIGN, Bool, Double, Parts, Real, Single, Word, select
+from irflow.backend.scalars.reals import Double, Real, Single
+from irflow.backend.scalars.values import ONES, SIGN, Bool, Parts, Word, select
 from irflow.ir.types import BF16, DTYPES, F16, F32, F64, bit_width, is_integer
 from irflow_spirv import Builder
 

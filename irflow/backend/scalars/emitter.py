@@ -11,7 +11,8 @@ from xdsl.ir import Attribute, Operation
 from irflow.backend.scalars import exponential, floats, integers, trigonometric
 from irflow.backend.scalars.conversions import CONVERSIONS
 from irflow.backend.scalars.elements import Boolean, Element, Float, Integer, element_of
-from irflow.backend.scalars.values import Bool, Double, Parts, Real, Single, call
+from irflow.backend.scalars.reals import Double, Real, Single
+from irflow.backend.scalars.values import Bool, Parts, call
 from irflow.diagnostics import error_at
 from irflow.ir.scalar import predicate_of
 from irflow.ir.types import F32, F64, bit_width

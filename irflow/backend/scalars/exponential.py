@@ -18,7 +18,8 @@ from irflow.backend.scalars.floats import (
     upper_half,
 )
 from irflow.backend.scalars.integers import constant_power
-from irflow.backend.scalars.values import Bool, Real, Single, Word, call, select
+from irflow.backend.scalars.reals import Real, Single
+from irflow.backend.scalars.values import Bool, Word, call, select
 
 _LN2 = math.log(2)
 _LN2_PIECES = {32: pieces(fitted.LN2, 15), 64: pieces(fitted.LN2, 41)}

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from irflow.backend.scalars.values import SIGN, Bool, Format, Real, Single, Word, repeat, select
-from irflow_spirv import BuiltIn, Glsl, Op
+from irflow.backend.scalars.reals import Format, Real, Single
+from irflow.backend.scalars.values import SIGN, Bool, repeat, select
+from irflow_spirv import Glsl, Op
 
 
 def pieces(number: Fraction, bits: int, count: int = 2) -> list[float]:
@@ -18,21 +19,17 @@ def pieces(number: Fraction, bits: int, count: int = 2) -> list[float]:
     return [*made, float(number)]
 
 
-def _opaque_zero(x: Real) -> Word:
-    return Word(x.b, x.b.built_in(BuiltIn.WorkgroupId, axis=2))  # Grids have two dimensions.
-
-
 def opaque(x: Real) -> Real:
     """`x`, in a form that the driver's optimiser cannot see through.
 
     Even under NoContraction, Mesa folds `x * 0` and `x - x` to 0 and drops a conversion that is undone at once.
     The execution mode that forbids this needs an extension, which Kompute cannot enable.
     """
-    return x.with_top(x.top ^ _opaque_zero(x))
+    return x.with_top(x.top.opaque())
 
 
 def negate(x: Real) -> Real:
-    return x.with_top(x.top ^ (_opaque_zero(x) | SIGN))
+    return x.with_top(x.top ^ x.top.constant(SIGN).opaque())
 
 
 def unfolded(operation: Callable[[Real, Real], Real], cancels: bool = False) -> Callable[[Real, Real], Real]:

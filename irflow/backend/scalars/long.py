@@ -2,7 +2,8 @@
 
 from typing import Any, Self
 
-from irflow.backend.scalars.values import ONES, SIGN, Bool, Parts, Real, Single, Value, Word, call, select
+from irflow.backend.scalars.reals import Real, Single
+from irflow.backend.scalars.values import ONES, SIGN, Bool, Parts, Value, Word, call, select
 from irflow_spirv import Builder, Op
 
 

@@ -6,7 +6,8 @@ from itertools import pairwise
 from irflow.backend.scalars import coefficients as fitted
 from irflow.backend.scalars.floats import divide, pieces
 from irflow.backend.scalars.long import real_from_word
-from irflow.backend.scalars.values import ONES, SIGN, Real, Word, replace_if, select
+from irflow.backend.scalars.reals import Real
+from irflow.backend.scalars.values import ONES, SIGN, Word, replace_if, select
 
 _HALF_PI_PIECES = {32: pieces(fitted.HALF_PI, 11, 4), 64: pieces(fitted.HALF_PI, 26, 4)}
 _QUARTER = 1 << 30
