@@ -24,6 +24,8 @@ from irflow.ir.values import shape_of
 _RADIX = 20
 _LARGEST_PRIME = 127
 """Beyond it, Bluestein's two padded transforms cost less than one stage of that radix."""
+_LONGEST = 1 << 26
+"""The compiler holds a few tables of a transform's length."""
 
 
 def fft(b: Builder, x: SSAValue, kind: str, lengths: Sequence[int]) -> SSAValue:
@@ -35,6 +37,8 @@ def fft(b: Builder, x: SSAValue, kind: str, lengths: Sequence[int]) -> SSAValue:
     complex_type = ComplexType(cast(Any, part))
     if 0 in shape or 0 in lengths:
         return b.empty((*shape[:-1], final), part if kind == "IRFFT" else complex_type)
+    for length in lengths:
+        _limit(length, length)
     given = [*lengths[:-1], lengths[-1] // 2 + 1 if kind == "IRFFT" else lengths[-1]]
     for axis, length in enumerate(given, len(shape) - len(lengths)):
         b.require_equal(shape[axis], length)
@@ -63,6 +67,11 @@ def fft(b: Builder, x: SSAValue, kind: str, lengths: Sequence[int]) -> SSAValue:
         result_shape,
         lambda at, *p: at.op("complex.create", at.read(planes, (0, *p)), at.read(planes, (1, *p)), type_=complex_type),
     )
+
+
+def _limit(length: int, points: int) -> None:
+    if points > _LONGEST:
+        raise ValueError(f"a transform of length {length} takes {points} points, and the limit is {_LONGEST}")
 
 
 def _transform(b: Builder, planes: SSAValue, sign: int, scale: float, parts: int, kept: int) -> SSAValue:
@@ -169,6 +178,7 @@ def _bluestein(b: Builder, planes: SSAValue, sign: int, scale: float, parts: int
     length = cast(int, shape_of(planes)[2])
     needed = length + kept - 1
     padded = min(odd << (-(-needed // odd) - 1).bit_length() for odd in (1, 3, 5, 9))
+    _limit(length, padded)
     chirp = _roots(sign * np.arange(length) ** 2, 2 * length)
     kernel = np.zeros(padded, np.complex128)
     kernel[np.arange(1 - length, kept)] = np.conj(chirp[np.abs(np.arange(1 - length, kept))])

@@ -128,8 +128,12 @@ def rng(
     *,
     unsigned: bool = False,
     seed: int,
+    turn: SSAValue | None = None,
 ) -> SSAValue:
-    """UNIFORM on [first, second), or NORMAL with that mean and deviation. The numbers depend only on `seed`."""
+    """UNIFORM on [first, second), or NORMAL with that mean and deviation.
+
+    The numbers depend only on `seed` and on `turn`, a tensor of one i32 that tells a loop's iterations apart.
+    """
     element = element_type(first)
     if distribution == "NORMAL" and not is_float(element):
         raise ValueError(f"a normal distribution needs floats, not {element}")
@@ -138,7 +142,8 @@ def rng(
     def sample(at: Body, flat: Index) -> Scalar:
         def draw(stream: int) -> Scalar:
             key = [at.constant(word, I32).as_unsigned() for word in (seed, stream)]
-            return _joined(*_threefry(key, _words(at.scalar(flat).to(I64)))).as_unsigned()
+            counter = [at.scalar(flat).to(I32), at.constant(0, I32) if turn is None else at.read(turn, ())]
+            return _joined(*_threefry(key, [word.as_unsigned() for word in counter])).as_unsigned()
 
         def fraction(stream: int, digits: int) -> Scalar:
             bits = draw(stream) >> 64 - digits

@@ -7,7 +7,10 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from irflow.frontend.hlo.site import Rule, Site, conform
 from irflow.ir.scalar import Scalar
+from irflow.ir.types import I32
 from irflow.ir.values import splat_of
+
+_STRIDE = 0x61C88647
 
 
 def _while(site: Site) -> list[SSAValue]:
@@ -15,24 +18,29 @@ def _while(site: Site) -> list[SSAValue]:
     returned = cast(Operation, body.block.last_op).operands
     # A value that the body hands on unchanged is not carried, so what is known about it holds inside.
     changing = [number for number, argument in enumerate(body.block.args) if returned[number] is not argument]
-    initial = site.operands
+    initial, count = site.operands, len(changing)
+    # A loop that draws random numbers also carries a counter, which each outer iteration starts far from the last.
+    outer, turns = b.turn, list[SSAValue]()
+    if any(op.name == "stablehlo.rng" for op in site.op.walk()):
+        turns.append(b.generate((), lambda at: (at.read(outer, ()) + 1) * _STRIDE) if outer else b.full((), 0, I32))
 
     def everything(carried: Sequence[SSAValue]) -> list[SSAValue]:
-        values = dict(zip(changing, carried, strict=True))
+        values = dict(zip(changing, carried[:count], strict=True))
         return [values.get(number, value) for number, value in enumerate(initial)]
 
     def carry(values: Sequence[SSAValue]) -> list[SSAValue]:
         return [conform(b, values[number], results[number]) for number in changing]
 
     def condition(*carried: SSAValue) -> Scalar:
-        with b.scope():
+        with b.scope(*carried[count:]):
             return b.fetch(site.inline(test, everything(carried))[0])
 
     def step(*carried: SSAValue) -> list[SSAValue]:
-        with b.scope():
-            return carry(site.inline(body, everything(carried)))
+        with b.scope(*carried[count:]):
+            following = [b.generate((), lambda at, turn=turn: at.read(turn, ()) + 1) for turn in carried[count:]]
+            return carry(site.inline(body, everything(carried))) + following
 
-    return everything(b.loop_while(carry(initial), condition, step))
+    return everything(b.loop_while(carry(initial) + turns, condition, step))
 
 
 def _arm(site: Site, region: Region) -> list[SSAValue]:

@@ -84,7 +84,8 @@ def bit_generator(site: Site) -> Sequence[SSAValue]:
 def _rng(site: Site) -> SSAValue:
     (first, second, _), shape = site.operands, site.result_shape(site.numbers(2))
     distribution = attrs.enum(site.op, "rng_distribution")
-    return random.rng(site.b, first, second, shape, distribution, unsigned=site.unsigned(0), seed=site.number)
+    b, unsigned = site.b, site.unsigned(0)
+    return random.rng(b, first, second, shape, distribution, unsigned=unsigned, seed=site.number, turn=b.turn)
 
 
 RULES: dict[str, Rule] = {

@@ -44,19 +44,22 @@ class SizedBuilder(Builder):
         self._computed = ChainMap[Index, SSAValue]()
         self.contents: dict[SSAValue, NDArray[Any]] = {}
         """For small integer tensors, an array with the `Index` of each element."""
+        self.turn: SSAValue | None = None
+        """Inside loops that draw random numbers, a tensor of one i32 that differs between iterations."""
 
     @staticmethod
     def of(b: Builder) -> "SizedBuilder":
         return b if isinstance(b, SizedBuilder) else SizedBuilder(b.block, b.before, b.location)
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self, turn: SSAValue | None = None) -> Iterator[None]:
         """Forgets, at its end, the sizes computed inside a region."""
-        self._computed = self._computed.new_child()
+        outer = self.turn
+        self._computed, self.turn = self._computed.new_child(), turn or outer
         try:
             yield
         finally:
-            self._computed = self._computed.parents
+            self._computed, self.turn = self._computed.parents, outer
 
     def _new_symbol(self, value: SSAValue, position: tuple[int, ...] | None, low: int) -> Index:
         self._sources.append((value, position))

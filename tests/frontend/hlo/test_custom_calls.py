@@ -5,7 +5,7 @@ import pytest
 from jax import lax
 
 import irflow
-from tests.frontend.hlo.support import agrees, assert_same, program, random, single
+from tests.frontend.hlo.support import agrees, assert_same, computed, program, random, single
 from tests.support import lowered, run_reference
 
 
@@ -70,6 +70,20 @@ def test_two_rng_ops_give_different_numbers():
         %r = stablehlo.subtract %a, %b : tensor<9xf32>"""
     (gaps,) = run_reference(program(["f32", "f32"], ["9xf32"], body), np.float32(0), np.float32(1))
     assert np.all((gaps != 0) & (np.abs(gaps) < 1))
+
+
+def test_each_turn_of_a_loop_draws_other_numbers():
+    def draws(low):
+        return lax.map(lambda _: lax.map(lambda _: lax.rng_uniform(low, low + 1, (2,)), jnp.arange(3)), jnp.arange(4))
+
+    assert len(np.unique(computed(draws, np.float32(0))[0])) == 24
+
+
+def test_a_transform_too_long_for_its_tables_is_refused():
+    types = ["999999937xcomplex<f32>"]
+    attributes = "fft_type = #stablehlo<fft_type FFT>, fft_length = array<i64: 999999937>"
+    with pytest.raises(irflow.Error, match="length 999999937"):
+        lowered(single("stablehlo.fft", types, types, attributes))
 
 
 def test_other_calls_and_collectives_are_refused_together_by_name():
