@@ -218,13 +218,13 @@ ON_BUFFERS = {
         lambda t, x, out: t.sum("ij->i", t.collapse(t.exp(x), [[0, 1], [2]], (6, 8)), out),
         lambda x, out: np.exp(x).reshape(6, 8).sum(1),
     ),
-    "an input overwritten in between": (1, [(4, 6), (4, 6)], overwritten_input, lambda x, _: [2 * x, np.exp(x) + 2 * x]),
+    "an overwritten input": (1, [(4, 6), (4, 6)], overwritten_input, lambda x, _: [2 * x, np.exp(x) + 2 * x]),
     "overlapping views": (
         1, [(8, 6), (4, 6)], overlapping_views,
         lambda x, _: np.exp(inserted(x[:4] + x[4:], np.exp(x), 2, 0)[:4]),
     ),
-    "a temporary written in halves": (1, [(4, 6), (4, 6), (8,)], halves, lambda x, y, _: np.r_[np.exp(x), x + y].sum(1)),
-    "a result written in halves": (1, [(4, 6), (8, 6)], halves_of_the_result, lambda x, _: np.r_[np.exp(x), x + np.exp(x)]),
+    "a temporary in halves": (1, [(4, 6), (4, 6), (8,)], halves, lambda x, y, _: np.r_[np.exp(x), x + y].sum(1)),
+    "a result in halves": (1, [(4, 6), (8, 6)], halves_of_the_result, lambda x, _: np.r_[np.exp(x), x + np.exp(x)]),
     "LMHLO": (1, [(4, 6), (6,), (4, 6)], lmhlo_broadcast, lambda x, b, _: np.tanh(x + b)),
 }  # fmt: skip
 

@@ -1,0 +1,48 @@
+"""Runs the passes that a program names in its `// irflow opt` line, and shortens the IR for reading."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from irflow.cli import main
+
+_GENERIC = re.compile(
+    r"linalg\.generic \{indexing_maps = \[(.*)\], iterator_types = \[(.*?)\]\}"
+    r"(?: ins\((.*?) : .*?\))? outs\((.*?) : .*?\)"
+)
+_SHORTENINGS = (
+    (r"\Abuiltin\.module.*\n|^\}\n+\Z|^.*= tensor\.empty\(\).*\n", ""),
+    (r"^  ", ""),
+    (r"(?s)^func\.func private \S+: memref.*", ""),
+    (r" attrs = +\{flow\.outer_loops = array<i64:? ?(.*?)>\}", r" outer [\1]"),
+    (r" attributes \{.*\}(?= \{)| \{flow\.boundaries = .*?\]\}| tied \[(-1 : i64(, )?)+\]| : i64(?=[],}])", ""),
+    (r"^( *\^bb0.*)", lambda line: re.sub(r": [^,)]+(?=[,)])", "", line[1])),
+    (
+        r"^( *(?:%.* = )?(?:arith|math|host|scf|linalg\.(?:yield|index)|tensor\.extract|func\.return).*?) : .*?( \{)?$",
+        r"\1\2",
+    ),
+    (r"(flow\.dispatch.*) : \(.*\) -> ", r"\1 : "),
+    (r'flow\.constant <\w+, "0+">', "flow.constant 0"),
+    (r"tensor<(.*?)>", r"\1"),
+)
+
+
+def _generic(match):
+    maps = re.findall(r"-> \((.*?)\)>", match[1])
+    loops = [f"{'reduce ' * ('reduction' in kind)}d{n}" for n, kind in enumerate(re.findall(r"\w+", match[2]))]
+    inputs = match[3].split(", ") if match[3] else []
+    operands = [f"{name}[{indices}]" for name, indices in zip((*inputs, *match[4].split(", ")), maps, strict=True)]
+    reads = f" ins({', '.join(operands[: len(inputs)])})" if inputs else ""
+    return f"linalg.generic ({', '.join(loops)}){reads} outs({', '.join(operands[len(inputs) :])})"
+
+
+def listing(program):
+    options = re.search(r"^// irflow opt (.*)", program, re.MULTILINE)[1].split()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "program.mlir")
+        path.write_text(program)
+        assert main(["opt", str(path), *options, "-o", str(path.with_stem("result"))]) == 0
+        text = _GENERIC.sub(_generic, path.with_stem("result").read_text())
+    for pattern, replacement in _SHORTENINGS:
+        text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
+    return text
