@@ -121,7 +121,9 @@ class Tuner:
         """Candidates must give the results of the schedules that a compile chooses now."""
         tuning.read(path)  # A file that cannot be updated is refused before the search.
         ports, deadline = self.module.program.arguments, time.monotonic() + seconds
-        self._arguments = [a if port.donated else self.device.put(a) for a, port in zip(arguments, ports, strict=True)]
+        kept = {number for number, port in enumerate(ports) if not port.donated}
+        # Wrong arguments and bare numbers are left for the first call, which judges them.
+        self._arguments = [self.device.put(a) if n in kept and np.ndim(a) else a for n, a in enumerate(arguments)]
         with Progress("tuning", _BAR_STEPS) as progress, self._load({}) as original:
             expected, [times] = self._results(original), self._times(original)
             contests = [_Contest(f, self.target) for f in self._functions if f.sym_name.data in times]

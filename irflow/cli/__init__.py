@@ -24,8 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Collecting while xDSL is imported, and again on exit, would be a third of a small compile.
         gc.set_threshold(1_000_000)
         atexit.register(gc.freeze)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # The shell closed it.
+            setattr(sys, name, io.TextIOWrapper(io.BytesIO(), errors="backslashreplace"))
+        elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():

@@ -64,7 +64,10 @@ def _read(text: str) -> list[Any]:
             raise ArgumentError("there is no such file, and it is not a literal such as 2x2xf32=1,2,3,4")
         arrays = _read_file(Path(name))
         if key is None:
-            return [arrays[name] for name in _argument_order(list(arrays))]
+            order = _argument_order(list(arrays))
+            if len(set(map(_stem, order))) > 1:
+                note(f"{name} gives the next arguments in the order {', '.join(order)[:400]}")
+            return [arrays[entry] for entry in order]
         if key not in arrays:
             raise ArgumentError(f"it has no array {key!r}, only {', '.join(arrays)[:400]}")
         return [arrays[key]]
@@ -76,8 +79,12 @@ def _argument_order(names: list[str]) -> list[str]:
     """Names such as `arr_0`, `arr_1` go by their numbers. Beside `in0`, `in1`, expected results `out0` are left out."""
     if any(re.fullmatch(r"in\d+", name) for name in names):
         names = [name for name in names if not re.fullmatch(r"out\d+", name)]
-    stems = {name.rstrip("0123456789") for name in names}
+    stems = set(map(_stem, names))
     return sorted(names, key=_natural) if len(stems) == 1 and stems.isdisjoint(names) else names
+
+
+def _stem(name: str) -> str:
+    return name.rstrip("0123456789")
 
 
 def _natural(name: str) -> list[str]:
@@ -97,7 +104,10 @@ def _read_file(path: Path) -> dict[str, Array]:
                 arrays[f"arr_{len(arrays)}"] = _restored("", np.load(stream))
             return arrays
         if data.startswith(b"PK"):
-            return {key.removesuffix(_BF16): _restored(key, array) for key, array in np.load(io.BytesIO(data)).items()}
+            members = dict(np.load(io.BytesIO(data)))
+            if not all(isinstance(member, np.ndarray) for member in members.values()):
+                raise ArgumentError("this zip archive is not a .npz file; save a PyTorch tensor as .safetensors")
+            return {key.removesuffix(_BF16): _restored(key, array) for key, array in members.items()}
         if data[8:9] == b"{":
             return _read_safetensors(data)
     except Error:

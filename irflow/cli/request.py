@@ -55,9 +55,12 @@ class Request:
             raise ArgumentError(f"cannot write {path}: it is a folder")
         if not path.parent.is_dir():
             raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}")
-        for given in (self.options.source, *getattr(self.options, "input", ())):
-            if path.is_file() and os.path.isfile(given := given.removeprefix("@")) and path.samefile(given):
-                raise ArgumentError(f"cannot write {path}: it is an input of this command")
+        given = [self.options.source]
+        for text in getattr(self.options, "input", ()):
+            text = text.rpartition("=@")[2].removeprefix("@")
+            given += [text, text.rpartition(":")[0]]
+        if path.is_file() and any(os.path.isfile(name) and path.samefile(name) for name in given):
+            raise ArgumentError(f"cannot write {path}: it is an input of this command")
 
     @cached_property
     def device(self) -> irflow.Device:

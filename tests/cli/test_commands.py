@@ -16,6 +16,12 @@ from tests.programs import ADD, INNER_F64, doubling
 INPUTS = "--input 2x2xf32=1,2,3,4 --input 2x2xf32=10"
 
 
+@pytest.fixture
+def quick_ceilings(monkeypatch):
+    monkeypatch.setattr(ceilings, "STEPS", 2)
+    monkeypatch.setattr(ceilings, "SIDE", 8)
+
+
 def test_compile_then_run(cli):
     cli("compile add.mlir -o add.irfb --spirv-dir shaders")
     assert [path.read_bytes() for path in Path("shaders").glob("*.spv")] == [irflow.load("add.irfb").kernels[0].spirv]
@@ -98,6 +104,13 @@ def test_f64(cli):
     assert "[3. 5.]" in cli("run outer.mlir --demote-f64 --input 2xf64=1.5,2.5").out
 
 
+@pytest.mark.parametrize("command", ["run --check", "bench --seconds 0.01", "tune --seconds 0.01 -o tuning.json"])
+def test_a_bare_number_takes_its_arguments_type(cli, quick_ceilings, command):
+    Path("scalar.mlir").write_text(doubling("i8"))
+    cli(f"{command} scalar.mlir --input 3")
+    assert "out of its range" in cli(f"{command} scalar.mlir --input 300", 1).err
+
+
 def test_devices(cli):
     assert "SwiftShader" in cli("devices").out
 
@@ -108,9 +121,7 @@ def test_inspect(cli):
     assert "stablehlo.add" in Path("report.html").read_text()
 
 
-def test_bench(cli, monkeypatch):
-    monkeypatch.setattr(ceilings, "STEPS", 2)
-    monkeypatch.setattr(ceilings, "SIDE", 8)
+def test_bench(cli, quick_ceilings):
     printed = cli("bench add.mlir --seconds 0.01 --device swiftshader").out
     assert "Ceilings" in printed and irflow.compile(ADD).kernels[0].name in printed
 
@@ -141,6 +152,8 @@ def test_tune(cli):
         ("run add.mlir -o out.csv", ".npz"),
         ("bench add.mlir --seconds nan", "positive"),
         ("tune add.irfb", "needs the program"),
+        ("tune add.mlir --input 2x2xf32 -o out", "takes 2 arguments"),
+        ("run add.mlir --input x.npz:x --input x.npz:x -o x.npz", "it is an input"),
         ("tune add.mlir -o -", "must name a file"),
         ("tune add.mlir -o bad.mlir", "not a tuning file"),
         ("opt add.mlir -p absent", "no pass 'absent'"),
@@ -153,6 +166,7 @@ def test_refusals_are_short_and_write_nothing(cli, line, message):
     Path("bad.mlir").write_text(ADD.replace("%x, %y :", "%x, %z :"))
     irflow.compile(ADD).save("add.irfb")
     Path("cut.irfb").write_bytes(Path("add.irfb").read_bytes()[:-9])
+    np.savez("x.npz", x=np.ones((2, 2), np.float32))
     before = {path: path.read_bytes() for path in Path().iterdir()}
     refusal = cli(line, 1)
     assert message in refusal.err and len(refusal.err.splitlines()) < 6 and not refusal.out
@@ -162,6 +176,11 @@ def test_refusals_are_short_and_write_nothing(cli, line, message):
 def test_an_interrupt_is_quiet(cli, monkeypatch):
     monkeypatch.setattr(irflow, "compile", lambda *_: signal.raise_signal(signal.SIGINT))
     assert not cli("compile add.mlir -o out", 130).err
+
+
+def test_notes_never_reach_the_results_when_the_standard_error_is_closed(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert cli("run add.mlir").out.startswith("result 0")
 
 
 def test_a_closed_pipe_is_quiet(cli):

@@ -1,5 +1,6 @@
 import contextlib
 import random
+import zipfile
 from argparse import Namespace
 from pathlib import Path
 
@@ -88,6 +89,11 @@ def test_files_give_arguments_in_order(cli):
     assert read("2xi16=@raw.bin")[0].tolist() == [5, 6]
 
 
+def test_an_order_that_the_names_do_not_show_is_announced(cli):
+    save_file({"y": np.ones((2, 2), np.float32), "x": np.ones((2, 2), np.float32)}, "named.safetensors")
+    assert "in the order x, y" in cli("run add.mlir --input named.safetensors").err
+
+
 def test_bfloat16_survives_every_format(cli):
     Path("twice.mlir").write_text(doubling("2xbf16"))
     save_file({"x": np.array([1, 1.5], bfloat16)}, "x.safetensors")
@@ -113,3 +119,7 @@ def test_pickles_are_not_loaded(cli):
     np.save("objects.npy", np.array([{}]))
     with pytest.raises(irflow.Error, match="other than arrays of numbers"):
         read("objects.npy")
+    with zipfile.ZipFile("model.pt", "w") as archive:
+        archive.writestr("data.pkl", b"")
+    with pytest.raises(irflow.Error, match=r"not a \.npz file"):
+        read("model.pt")
