@@ -109,12 +109,18 @@ class Evaluator:
         operands, memo = tuple(op.operands), dict[tuple[Any, ...], Index | int]()
         pending = {value: (PENDING + number,) for number, value in enumerate(operands) if value in (varying or ())}
 
+        # Unrolled counters mostly just move the constant, which needs no simplification.
+        linear = [(n, stride) for n in range(len(operands)) if (stride := formula.index.stride(n)) is not None]
+
         def step() -> None:
-            key = tuple([pending.get(operand) or values[operand] for operand in operands])
-            if (known := memo.get(key)) is None:
+            known, shift = [pending.get(operand) or values[operand] for operand in operands], 0
+            for number, stride in linear:
+                if type(known[number]) is int:
+                    shift, known[number] = shift + stride * known[number], 0
+            if (base := memo.get(key := tuple(known))) is None:
                 index = formula.index.substitute(lambda number: self._index(key[number], *formula.ranges[number]))
-                known = memo[key] = index if index.terms else index.constant
-            values[result] = known
+                base = memo[key] = index if index.terms else index.constant
+            values[result] = base + shift
 
         return step
 

@@ -12,7 +12,7 @@ from irflow.codegen import promotion
 from irflow.codegen.geometry import TEAM_RUN, group_size
 from irflow.codegen.legality import can_promote
 from irflow.codegen.probe import probe
-from irflow.codegen.space import plain_schedule, spread, with_team
+from irflow.codegen.space import moves, plain_schedule, regroupings, spread, with_rows_in_registers, with_team
 from irflow.codegen.structure import Role
 from irflow.codegen.workload import Access, StageWork, Workload, distinct, repeats
 from irflow.dialects.kernel import TEAM, Schedule
@@ -23,7 +23,7 @@ SECTOR = 32
 # Times, in units of one arithmetic instruction of a subgroup.
 _TRANSACTION = 3.0
 _LOAD = 2.0
-_SHARED_WORD = 1.0
+_CACHED_WORD, _SHARED_WORD = 2.0, 1.0
 _BARRIER = 30.0
 _ITERATION = 3.0
 _START = 30.0
@@ -31,7 +31,8 @@ _MATRIX_SPEEDUP = 8
 _RESIDENT_SUBGROUPS = 1024
 """With fewer than these at work, the device is waiting on latency and not on throughput."""
 _REGISTERS = 128
-_CODE = 20.0
+_CODE = 20_000
+"""Instructions at which unrolling doubles the cost: it fills the instruction cache, and takes time to compile."""
 
 
 def lane_steps(schedule: Schedule, work: StageWork, number: int, lanes: int) -> dict[int, tuple[int, int]]:
@@ -80,10 +81,11 @@ class GpuModel:
 
     def seeds(self) -> Iterator[Schedule]:
         workload, order = self.workload, self.workload.memory_order()
-        for fastest in dict.fromkeys([*order[-1:], *self._contiguous_inputs()] or [None]):
+        for fastest in dict.fromkeys([*order[-1:], *self._contiguous_inputs(), *self._row_loops()] or [None]):
             loops = [*(loop for loop in order if loop != fastest), *([] if fastest is None else [fastest])]
             for run in (1, 4):
-                yield plain_schedule(workload, spread(workload.extents, loops[::-1], min(self.size, 128), run), loops)
+                plain = plain_schedule(workload, spread(workload.extents, loops[::-1], min(self.size, 128), run), loops)
+                yield from (plain, *with_rows_in_registers(workload, plain))
             if fastest is not None and fastest != order[-1]:
                 yield self._transposing(loops, fastest, order[-1])
             for team in (8, 32, self.size):
@@ -113,6 +115,15 @@ class GpuModel:
                 strides = dict(access.strides)
                 yield from (outer for n, outer in enumerate(work.stage.outer) if outer >= 0 and strides.get(n) == 1)
 
+    def _row_loops(self) -> Iterator[int]:
+        """Lanes that differ on any other loop of an online reduction would all compute the same scores."""
+        for stage in (work.stage for work in self.workload.stages if work.stage.online):
+            yield from (stage.outer[loop] for loop in sorted(stage.varying[0]) if stage.outer[loop] >= 0)
+
+    def moves(self, schedule: Schedule) -> Iterator[Schedule]:
+        yield from moves(self.workload, schedule)
+        yield from regroupings(self.workload, schedule)
+
     def _promoted(self, order: list[int]) -> Iterator[Schedule]:
         workload, stage = self.workload, self.workload.structure.stages[0]
         sides = [{stage.outer[n] for n in probe(workload.structure, stage, (f,)).loops} for f in stage.factors or ()]
@@ -128,6 +139,7 @@ class GpuModel:
             plain = plain_schedule(workload, [a * b for a, b in zip(rows, columns, strict=True)], order)
             registers = tuple(run if loop in (own[0][0], own[1][0]) else 1 for loop in range(len(order)))
             plain = replace(plain, registers=registers, vector=registers)
+            yield from with_team(workload, plain, self.size // size) if size < self.size else ()
             yield replace(plain, promote=8)
             yield replace(plain, promote=16)
             yield from (replace(plain, promote=max(32, shape[2]), matrix=shape) for shape in shapes)
@@ -153,23 +165,31 @@ class GpuModel:
             if stage.role is Role.REDUCE and schedule.team > 1 and schedule.team_loops[number] >= 0:
                 whole = schedule.team == group_size(schedule) and self.target.subgroup_arithmetic and stage.folds
                 time += _BARRIER + carried * (12 if whole else 2 * _SHARED_WORD * min(schedule.team, 32))
-            code, live = code + size, max(live, carried + min(loaded, 32))
+            code, live = code + size, max(live, carried + loaded)
         subgroups = self.workload.workgroups(schedule) * -(-group_size(schedule) // self.lanes)
         spill = max(live / _REGISTERS, 1.0) ** 2
-        return time * spill * (subgroups + _RESIDENT_SUBGROUPS) + code * _CODE * (1 + code / 2000)
+        # A GPU holds only so many workgroups at once, so it cannot fill up with the smallest.
+        small = 1.25 if group_size(schedule) <= self.lanes else 1
+        return time * spill * small * (subgroups + _RESIDENT_SUBGROUPS) * (1 + code / _CODE)
 
     def _direct_cost(
         self, schedule: Schedule, work: StageWork, number: int, unrolled: list[int], trips: list[int]
     ) -> tuple[float, float, float]:
         lanes = lane_steps(schedule, work, number, self.lanes)
         (time, size), loaded = work.instructions(unrolled, trips), 0.0
-        for access, copies in work.accesses:
+        for access, copies in self.workload.accesses(schedule, number):
             count, run = distinct(access, unrolled)
             width = instruction_width(access, run)
             instructions = copies * count * access.bytes / width
-            each = _LOAD + _TRANSACTION * transactions(access, lanes, width) * (4 if access.stores and width < 4 else 1)
+            each = (
+                _LOAD
+                + _CACHED_WORD * width / 4
+                + _TRANSACTION * transactions(access, lanes, width) * (4 if access.stores and width < 4 else 1)
+            )
             time += instructions * each * repeats([loop for loop, _ in access.strides], trips)
-            size, loaded = size + instructions, loaded + copies * count
+            # What a rolled loop never reloads stays in registers throughout.
+            held = max(trips, default=1) > 1 and repeats([loop for loop, _ in access.strides], trips) == 1
+            size, loaded = size + instructions, loaded + (0 if access.stores else min(count, 1 << 30 if held else 16))
         return time, size, loaded
 
     def _promoted_cost(self, schedule: Schedule, work: StageWork, unrolled: list[int]) -> tuple[float, float, float]:
@@ -180,7 +200,7 @@ class GpuModel:
         for slab in promotion.slabs(self.workload.structure, schedule):
             reads += math.prod(schedule.registers[loop] for loop in slab.loops)
             copied = -(-slab.width * schedule.promote // (group_size(schedule) * slab.run)) * slab.run
-            fill += copied * (_SHARED_WORD + _LOAD / slab.run + _TRANSACTION * self.lanes * 4 / SECTOR)
+            fill += copied * (_SHARED_WORD + _CACHED_WORD + _LOAD / slab.run + _TRANSACTION * self.lanes * 4 / SECTOR)
         step = products / _MATRIX_SPEEDUP if schedule.matrix else products + reads * _SHARED_WORD
         copies = math.prod(unrolled[loop] for loop in others)
         return slabs * (fill + 2 * _BARRIER + schedule.promote * step), copies * (fill + unrolled[last] * step), reads

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from xdsl.dialects import arith, scf
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -36,6 +36,17 @@ class Transfer:
     def stride(self, loop: int) -> int | None:
         """How far a step along `loop` usually moves, looking through clamps; None if that is irregular."""
         return None if loop in self.gathered else _usual_stride(self.offset, loop)
+
+    @cached_property
+    def aligned(self) -> Loops:
+        """The loops along which four neighbouring words can be one vector."""
+        count = max(16 // self.bytes, 1)
+        odd = [atom for atom, weight in self.offset.terms if weight % count]
+        if len(odd) != 1 or not (
+            odd[0].kind is Kind.VARIABLE or (odd[0].kind is Kind.MOD and odd[0].number % count == 0)
+        ):
+            return frozenset()
+        return frozenset(loop for loop in self.loops if self.stride(loop) in (1, -1))
 
 
 def _usual_stride(index: Index, loop: int) -> int | None:

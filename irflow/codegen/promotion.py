@@ -69,7 +69,9 @@ def slabs(structure: Structure, schedule: Schedule) -> list[Slab]:
         length = schedule.promote if contiguous == STEP else spans[loops.index(contiguous)]
         # Sixteen bytes of padding keep rows aligned, and move each row to other banks than the one above.
         pitch = math.prod(spans) + max(16 // byte_size(value.type), 4)
-        result.append(Slab(value, loops, spans, contiguous, math.gcd(length, 4), pitch))
+        # Without vector loads, neighbouring workitems had better take neighbouring elements.
+        wide = any(along in transfer.aligned or transfer.bytes < 4 for transfer in found.transfers)
+        result.append(Slab(value, loops, spans, contiguous, math.gcd(length, 4) if wide else 1, pitch))
     return result
 
 

@@ -14,7 +14,7 @@ from irflow.codegen.boundary import kernels_of
 from irflow.codegen.gpu import GpuModel
 from irflow.codegen.legality import schedule_of, violation
 from irflow.codegen.software import SoftwareModel
-from irflow.codegen.space import moves, plain_schedule
+from irflow.codegen.space import plain_schedule
 from irflow.codegen.structure import Structure
 from irflow.codegen.workload import Workload
 from irflow.dialects import kernel
@@ -90,7 +90,7 @@ class Search:
 
     def neighbours(self, schedule: Schedule) -> list[Schedule]:
         """From the cheapest up; not all are legal."""
-        return sorted(map(self.model.adapt, moves(self.workload, schedule)), key=self.cost)
+        return sorted(map(self.model.adapt, self.model.moves(schedule)), key=self.cost)
 
     def descend(self, schedule: Schedule, steps: int = 64) -> Schedule:
         for _ in range(steps):

@@ -1,45 +1,73 @@
 """Schedules for drivers that run shaders on the CPU: a workgroup is one SIMD register, and loads dominate."""
 
 import math
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from irflow.codegen.space import plain_schedule, with_team
+from irflow.codegen.space import moves, plain_schedule, with_rows_in_registers, with_team
 from irflow.codegen.structure import Role
-from irflow.codegen.workload import Workload, distinct, repeats
+from irflow.codegen.workload import Access, StageWork, Workload, distinct, repeats
 from irflow.dialects.kernel import Schedule
 from irflow_runtime.target import Target
 
 
-@dataclass(frozen=True)
-class Driver:
-    """Times, in units of one arithmetic instruction."""
+class Run(NamedTuple):
+    """What a workgroup does; or the nanoseconds that each such thing takes."""
 
-    gather: float
-    """A load of one word whose address differs between lanes."""
-    broadcast: float
-    """A load of one word whose address does not."""
-    address: float
-    store: float
-    carry: float
-    """Taking one value round a loop."""
-    iteration: float
-    workgroup: float
-    barrier: float
-    compile: float
-    """Compiling one instruction, spread over the calls that a program is expected to get."""
+    arithmetic: float
+    gathers: float
+    """Words loaded from addresses that differ between lanes."""
+    broadcasts: float
+    """Words loaded from one address."""
+    stores: float
+    addresses: float
+    """One serves a whole vector."""
+    lines: float
+    """Cache lines, counting again one that another workgroup has used a part of."""
+    carries: float
+    """Values taken round a loop."""
+    iterations: float
+    barriers: float
+    overflow: float
+    """Instructions of loops that outgrow the processor's instruction cache."""
+    starts: float
 
 
-_FOUR_LANES = Driver(30, 30, 4, 30, 4, 20, 200, 1000, 3000)
-_EIGHT_LANES = Driver(30, 4, 4, 40, 1, 10, 200, 400, 3000)
+class Code(NamedTuple):
+    """What a shader is made of; or the microseconds that the driver takes to compile each."""
+
+    arithmetic: float
+    gathers: float
+    broadcasts: float
+    stores: float
+    pressure: float
+    """Thousands of pairs of an accumulator and a load or store, which is a branch that it must live across."""
+    load_pairs: float
+    """In thousands. Drivers compare loads with each other."""
+
+
+# SwiftShader and lavapipe 26 on a Xeon, from `benchmarks/calibrate.py`. What it finds free has a small price.
+_FOUR_LANES = Run(0.2, 11, 5.8, 6.4, 2.1, 1, 5.7, 4, 860, 0.38, 1000), Code(29, 260, 50, 100, 4100, 1900)
+_EIGHT_LANES = Run(0.075, 5.1, 0.83, 10, 3.3, 3.1, 0.88, 2, 100, 0.13, 150), Code(20, 810, 430, 200, 3100, 760)
 _THREADS = 8
-_MAX_CODE = 2500
+_CALLS = 1000
+"""The driver's compile time is spread over this many calls."""
+_PATIENCE = 0.9e6
+"""Microseconds of compile time beyond which no gain in speed makes up for much more."""
+_CACHED_INSTRUCTIONS = 4000
+_WORD_INSTRUCTIONS = 8
+_LINE_WORDS = 16
+
+
+def _total(counts: tuple[float, ...], prices: tuple[float, ...]) -> float:
+    return sum(map(operator.mul, counts, prices))
 
 
 class SoftwareModel:
     def __init__(self, workload: Workload, target: Target) -> None:
         self.workload, self.lanes = workload, min(target.subgroup_size, 16)
-        self.driver = _FOUR_LANES if target.subgroup_size <= 4 else _EIGHT_LANES
+        self.run_prices, self.code_prices = _FOUR_LANES if target.subgroup_size <= 4 else _EIGHT_LANES
 
     def seeds(self) -> Iterator[Schedule]:
         workload, order = self.workload, self.workload.memory_order()
@@ -48,35 +76,73 @@ class SoftwareModel:
             for other in (loop, *(other for other in reversed(order) if other != loop)):
                 workitems[other] = min(left, workload.extents[other])
                 left //= workitems[other]
-            yield plain_schedule(workload, workitems, order)
+            plain = plain_schedule(workload, workitems, order)
+            yield from (plain, *with_rows_in_registers(workload, plain))
         yield from with_team(workload, plain_schedule(workload, [1] * len(order), order), self.lanes)
+
+    def moves(self, schedule: Schedule) -> Iterator[Schedule]:
+        return moves(self.workload, schedule)
 
     def adapt(self, schedule: Schedule) -> Schedule:
         return schedule
 
     def cost(self, schedule: Schedule) -> float:
-        driver, time, code = self.driver, self.driver.workgroup, 0.0
-        for number, work in enumerate(self.workload.stages):
-            stage, (unrolled, trips) = work.stage, work.factors(schedule, number)
-            lanes = {n for n, outer in enumerate(stage.outer) if outer >= 0 and schedule.workitems[outer] > 1}
-            if divided := schedule.team > 1 and schedule.team_loops[number] >= 0:
-                lanes.add(stage.inner[schedule.team_loops[number]])
-            spent, size = work.instructions(unrolled, trips)
-            time += spent
-            for access, copies in work.accesses:
-                loops = [loop for loop, _ in access.strides]
-                count, run = distinct(access, unrolled)
-                words = count * (access.bytes / 4 if run * access.bytes >= 4 else 3 if access.stores else 1)
-                word = driver.store if access.stores else driver.broadcast if lanes.isdisjoint(loops) else driver.gather
-                addresses = words / 4 if run * access.bytes >= 16 and access.aligned else words
-                size += copies * words * 8
-                time += copies * (words * word + addresses * driver.address) * repeats(loops, trips)
-            carried = work.accumulators(unrolled) if stage.role is Role.REDUCE else 0
-            rounds = sum(math.prod(trips[: loop + 1]) for loop in stage.inner if trips[loop] > 1)
-            time += rounds * (driver.iteration + carried * driver.carry)
-            if divided and stage.role is Role.REDUCE:
-                time += driver.barrier + carried * schedule.team * driver.gather
-            ragged = sum(work.extents[loop] % unrolled[loop] > 0 for loop in stage.inner)
-            code += (size + 4 * carried * sum(count > 1 for count in trips)) * (1 + ragged / 2)
-        groups = self.workload.workgroups(schedule)
-        return time * (groups + _THREADS / 2) + code * driver.compile * (1 + (code / _MAX_CODE) ** 4) / 1000 * 1
+        stages = self.counts(schedule)
+        time = sum(_total(run, self.run_prices) for run, _ in stages)
+        time *= self.workload.workgroups(schedule) + _THREADS / 2
+        compiling = sum(_total(code, self.code_prices) for _, code in stages)
+        return (time + 1000 * compiling / _CALLS) * (1 + (compiling / _PATIENCE) ** 4 / 8)
+
+    def counts(self, schedule: Schedule) -> list[tuple[Run, Code]]:
+        return [self._stage(schedule, number, work) for number, work in enumerate(self.workload.stages)]
+
+    def _stage(self, schedule: Schedule, number: int, work: StageWork) -> tuple[Run, Code]:
+        stage, (unrolled, trips) = work.stage, work.factors(schedule, number)
+        lanes = {n for n, outer in enumerate(stage.outer) if outer >= 0 and schedule.workitems[outer] > 1}
+        if divided := schedule.team > 1 and schedule.team_loops[number] >= 0:
+            lanes.add(stage.inner[schedule.team_loops[number]])
+        arithmetic, size = work.instructions(unrolled, trips)
+        moved, written, addresses, lines = [0.0] * 3, [0.0] * 3, 0.0, 0.0
+        for access, copies in self.workload.accesses(schedule, number):
+            loops = [loop for loop, _ in access.strides]
+            count, run = distinct(access, unrolled)
+            length = run * access.bytes
+            words = copies * count * (access.bytes / 4 if length % 4 == 0 and access.packs else 1 + 3 * access.stores)
+            kind, times = 2 if access.stores else lanes.isdisjoint(loops), repeats(loops, trips)
+            moved[kind] += words * times
+            written[kind] += words
+            lines += words * times * (1 if kind == 1 else self.lanes) / _words_of_a_line(access, work, schedule)
+            addresses += words * times / (4 if length % 16 == 0 and access.aligned else 1)
+        carried = work.accumulators(unrolled) if stage.role is Role.REDUCE else 0
+        rounds = sum(math.prod(trips[: loop + 1]) for loop in stage.inner if trips[loop] > 1)
+        combined = carried * schedule.team if divided else 0
+        body = size + _WORD_INSTRUCTIONS * sum(written)
+        run = Run(
+            arithmetic,
+            moved[0] + combined,
+            moved[1],
+            moved[2],
+            addresses,
+            lines,
+            rounds * carried,
+            rounds,
+            combined > 0,
+            max(body - _CACHED_INSTRUCTIONS, 0) * math.prod(trips),
+            number == 0,
+        )
+        copies = work.copies(schedule, number)
+        size += carried * sum(count > 1 for count in trips)
+        written[0] += combined
+        pressure = sum(written) * (carried or math.prod(schedule.registers) / 2) / 1000
+        pairs = (written[0] + written[1]) ** 2 / 1000
+        return run, Code(*(copies * count for count in (size, *written, pressure, pairs)))
+
+
+def _words_of_a_line(access: Access, work: StageWork, schedule: Schedule) -> float:
+    """How much of each cache line one workgroup uses."""
+    span = 1
+    for stride, loop in sorted((abs(stride), loop) for loop, stride in access.strides if stride):
+        outer = work.stage.outer[loop] if loop < len(work.stage.outer) else -1
+        steps = work.extents[loop] if outer < 0 else schedule.workitems[outer] * schedule.registers[outer]
+        span += stride * (steps - 1) * (stride <= span)
+    return min(max(span * access.bytes / 4, 1), _LINE_WORDS)

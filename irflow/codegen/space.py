@@ -24,7 +24,23 @@ def with_team(workload: Workload, schedule: Schedule, team: int) -> Iterator[Sch
     """The schedule with a team, if any stage has a loop for it."""
     loops = tuple(_team_loop(work, team) for work in workload.stages)
     if max(loops) >= 0:
-        yield replace(schedule, team=team, team_loops=loops)
+        yield (schedule := replace(schedule, team=team, team_loops=loops))
+        yield from with_rows_in_registers(workload, schedule)
+
+
+def with_rows_in_registers(workload: Workload, schedule: Schedule) -> Iterator[Schedule]:
+    """Every inner loop unrolled, so that several passes load a short row once. No single step leads here."""
+    unroll = tuple(
+        tuple(
+            work.extents[loop] / (schedule.team if position == divided else 1)
+            for position, loop in enumerate(work.stage.inner)
+        )
+        for work, divided in zip(workload.stages, schedule.team_loops, strict=True)
+    )
+    static = all(isinstance(work.stage.extents[n], int) for work in workload.stages for n in work.stage.inner)
+    short = all(math.prod(factors) <= _MAX_FACTOR and all(f.is_integer() for f in factors) for factors in unroll)
+    if static and short and sum(map(bool, unroll)) > 1:
+        yield replace(schedule, unroll=tuple(tuple(map(int, factors)) for factors in unroll))
 
 
 def _team_loop(work: StageWork, team: int) -> int:
@@ -89,6 +105,21 @@ def moves(workload: Workload, schedule: Schedule) -> Iterator[Schedule]:
             for size in chain(*near(choices(work.stage.extents[loop], extent, parts), unroll[position])):
                 changed = (*schedule.unroll[:number], _put(unroll, position, size), *schedule.unroll[number + 1 :])
                 yield replace(schedule, unroll=changed)
+
+
+def regroupings(workload: Workload, schedule: Schedule) -> Iterator[Schedule]:
+    """The schedules in which one loop has twice or half the workitems, perhaps at the expense of another."""
+    workitems = schedule.workitems
+    for loop, count in enumerate(workitems):
+        if count % 2 == 0:
+            yield replace(schedule, workitems=_put(workitems, loop, count // 2))
+        if count < workload.extents[loop]:
+            yield replace(schedule, workitems=(more := _put(workitems, loop, 2 * count)))
+            for other, others in enumerate(workitems):
+                if other != loop and others % 2 == 0:
+                    yield replace(schedule, workitems=_put(more, other, others // 2))
+            if schedule.team > 2 and schedule.team % 2 == 0:
+                yield replace(schedule, workitems=more, team=schedule.team // 2)
 
 
 def spread(extents: Sequence[int], loops: Sequence[int], count: int, run: int = 1) -> list[int]:

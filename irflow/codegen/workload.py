@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
@@ -9,7 +10,7 @@ from xdsl.ir import Operation
 from irflow.codegen.probe import Transfer, probe
 from irflow.codegen.structure import Role, Stage, Structure
 from irflow.dialects.kernel import Schedule
-from irflow.ir.index import Atom, Kind
+from irflow.ir.index import Kind
 from irflow.ir.types import BF16, F16, F64, I64, is_float
 
 _WEIGHTS = {
@@ -45,29 +46,23 @@ class Access:
     bytes: int
     stores: bool
     aligned: frozenset[int]
-    """The loops along which four neighbouring words can be one vector."""
+    packs: bool
+    """Whether neighbours are known to share a word, or to fill whole ones."""
     periods: tuple[tuple[int, int], ...]
     """The loops that move it only every so many steps, as `i // 2` does."""
 
     @staticmethod
     def of(transfer: Transfer) -> "Access":
         strides = {loop: transfer.stride(loop) for loop in sorted(transfer.loops)}
-        count, terms = max(16 // transfer.bytes, 1), transfer.offset.terms
-        odd = [atom for atom, weight in terms if weight % count]
-        aligned = frozenset(n for n, s in strides.items() if s in (1, -1) and len(odd) == 1 and _is_run(odd[0], count))
         periods: dict[int, int] = {}
-        for atom, weight in terms:
+        for atom, weight in transfer.offset.terms:
             loop = atom.operands[0].bare if atom.kind is Kind.FLOORDIV else None
             if loop is not None and strides.get(loop) == 0:
                 strides[loop], periods[loop] = weight, atom.number
-        return Access(tuple(strides.items()), transfer.bytes, transfer.stores, aligned, tuple(periods.items()))
-
-
-def _is_run(atom: Atom, count: int) -> bool:
-    """Whether `count` aligned steps of its variable are neighbours."""
-    if atom.kind is Kind.MOD:
-        return atom.number % count == 0 and atom.operands[0].bare is not None
-    return atom.kind is Kind.VARIABLE
+        packs = transfer.bytes >= 4 or sum(weight * transfer.bytes % 4 > 0 for _, weight in transfer.offset.terms) <= 1
+        return Access(
+            tuple(strides.items()), transfer.bytes, transfer.stores, transfer.aligned, packs, tuple(periods.items())
+        )
 
 
 @dataclass(frozen=True)
@@ -102,6 +97,14 @@ class StageWork:
             size, time = size + count, time + count * math.prod(trips)
         return time, size
 
+    def copies(self, schedule: Schedule, number: int) -> float:
+        """How many times its unrolled body the code of a stage is, with the remainders of its loops."""
+        total = 1.0
+        for loop, unroll in zip(self.stage.inner, schedule.unroll[number], strict=True):
+            extent = self.stage.extents[loop]
+            total *= 1 + (extent % unroll if isinstance(extent, int) else unroll > 1) / unroll
+        return total
+
     def accumulators(self, unrolled: list[int]) -> int:
         outer = self.stage.outer
         return sum(math.prod(unrolled[n] for n in loops if outer[n] >= 0) for loops in self.stage.varying)
@@ -127,6 +130,15 @@ class Workload:
     def workgroups(self, schedule: Schedule) -> int:
         spans = zip(self.extents, schedule.workitems, schedule.registers, strict=True)
         return math.prod(-(-extent // (workitems * registers)) for extent, workitems, registers in spans)
+
+    def accesses(self, schedule: Schedule, number: int) -> Iterator[tuple[Access, int]]:
+        """A stage's accesses, less the loads that are still in registers since an earlier stage unrolled its rows."""
+        work, held = self.stages[number], Counter[Access]()
+        if number and max((factors := work.factors(schedule, number))[1], default=1) == 1:
+            for other, earlier in enumerate(self.stages[:number]):
+                if earlier.factors(schedule, other) == factors:
+                    held |= Counter({access: count for access, count in earlier.accesses if not access.stores})
+        return ((access, count - held[access]) for access, count in work.accesses if count > held[access])
 
     def iterations(self, schedule: Schedule) -> int:
         """Those of one workitem's rolled loops."""
