@@ -46,7 +46,8 @@ def bench_command(options: argparse.Namespace) -> None:
     with Progress("measuring the device's ceilings"):
         ceilings = measure_ceilings(device)
 
-    print(f"{device.name}, through {device.runtime}")
+    clock = "the host's clock" if device.runtime == "kompute" else "the device's timestamps"
+    print(f"{device.name}, through {device.runtime}; dispatches are timed by {clock}")
     print(f"Ceilings: {ceilings.flops / 1e9:.1f} GFLOP/s, {ceilings.bytes / 1e9:.1f} GB/s")
     print(
         f"Call: {duration(statistics.median(calls))} (median of {len(calls)}, best {duration(min(calls))}), "

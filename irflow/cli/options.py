@@ -44,7 +44,9 @@ def _program_options(command: argparse.ArgumentParser, target: str | None) -> No
     command.add_argument("--function", metavar="NAME", help="the entry point (default: main, or the only public one)")
     command.add_argument("--demote-f64", action="store_true", help="make f64 arguments and results f32")
     command.add_argument("--device", metavar="D", help="a device's index, or part of its name")
-    command.add_argument("--runtime", metavar="R", help="kompute or vulkan")
+    command.add_argument(
+        "--runtime", metavar="R", help="kompute or vulkan (default: kompute if installed, except in bench)"
+    )
     if target is None:
         command.set_defaults(target=None)
     else:
@@ -94,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     command = add("bench", "bench", "time a program and each of its kernels")
     _program_options(command, "device")
     _input_options(command)
+    command.set_defaults(runtime="vulkan")  # Only it can read the device's timestamps.
     command.add_argument("--seconds", type=_seconds, default=2.0, help="how long to measure (default: 2)")
 
     command = add("tune", "tune", "search for faster schedules on a device, and keep them for later compiles")

@@ -123,7 +123,11 @@ def test_inspect(cli):
 
 def test_bench(cli, quick_ceilings):
     printed = cli("bench add.mlir --seconds 0.01 --device swiftshader").out
-    assert "Ceilings" in printed and irflow.compile(ADD).kernels[0].name in printed
+    assert (
+        "the device's timestamps" in printed
+        and "Ceilings" in printed
+        and irflow.compile(ADD).kernels[0].name in printed
+    )
 
 
 def test_tune(cli):
