@@ -10,28 +10,25 @@ from pathlib import Path
 import jax
 
 import irflow
-from tests.differential.programs import check, on_device, trial
-from tests.support import run_reference
+from tests.differential.programs import check, trial
+from tests.differential.support import on_device
 
 parser = argparse.ArgumentParser("python -m tests.differential", description=__doc__.splitlines()[0])
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--count", type=int, default=100)
 parser.add_argument("--device")
 parser.add_argument("--runtime")
-parser.add_argument("--reference", metavar="STAGE", help="evaluate the IR after this stage with NumPy instead")
+parser.add_argument("--target", help="compile for this target, not the device's own")
 parser.add_argument("--save", type=Path, metavar="FOLDER", help="write each failing program here")
 options = parser.parse_args()
 
-device = None if options.reference else irflow.Device(options.device, runtime=options.runtime)
+device = irflow.Device(options.device, runtime=options.runtime)
 failures = 0
 for seed in range(options.first, options.first + options.count):
     program = None
     try:
-        program = trial(seed, f64=device is None or device.target.float64)
-        if device is None:
-            check(program, run_reference(program.text, *program.inputs, last=options.reference))
-        else:
-            check(program, on_device(device, program))
+        program = trial(seed, f64=device.target.float64 and not options.target)
+        check(program, on_device(device, program.text, program.inputs, options.target))
     except Exception as error:
         failures += 1
         print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:400]}", flush=True)

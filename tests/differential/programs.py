@@ -9,6 +9,8 @@ import numpy as np
 from tests.differential.steps import STEPS
 from tests.differential.values import Program, is_inexact
 
+QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -39,7 +41,7 @@ def trial(seed, f64=False):
             return [value.array for value in _run(Program(seed, f64, arguments))[1]]
 
         lowered = jax.jit(function, keep_unused=True).lower(*first.inputs)
-        expected = [np.asarray(result) for result in lowered.compile()(*first.inputs)]
+        expected = [np.asarray(result) for result in lowered.compile(QUICKLY)(*first.inputs)]
     return Trial(steps, lowered.as_text(), first.inputs, expected, [value.error for value in outputs])
 
 
@@ -53,10 +55,3 @@ def check(trial, results):
             np.testing.assert_allclose(got.astype(wide), expected.astype(wide), 0, error, err_msg=label)
         else:
             np.testing.assert_array_equal(got, expected, label)
-
-
-def on_device(device, trial):
-    import irflow
-
-    with warnings.catch_warnings(action="ignore"):
-        return device.load(irflow.compile(trial.text, device.target, cache=False))(*trial.inputs)
