@@ -72,7 +72,7 @@ def samples(device: irflow.Device):
                 search = Search(Structure.of(function), device.target)
                 function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(schedule := _wander(search, rng))
                 module = compilation.emit()
-            stages = SoftwareModel(search.workload, device.target).counts(schedule)
+            stages = SoftwareModel(search.workload, device.target, 1).counts(schedule)
             run, code = (np.sum(counts, 0) for counts in zip(*stages, strict=True))
             start = time.process_time()
             with device.load(module) as program:

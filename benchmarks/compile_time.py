@@ -70,6 +70,4 @@ def report(device: irflow.Device, index: int, turns: int) -> None:
     for tokens in (2048, 4096):
         shape = jax.ShapeDtypeStruct((8, tokens, 64), np.float32)
         module = irflow.compile(jax.jit(workloads.attend).lower(shape, shape, shape).as_text(), device.target)
-        print(
-            f"Attention over {tokens} tokens: {module.dispatch_count} dispatch, {module.transient_bytes} transient bytes"
-        )
+        print(f"Attention, {tokens} tokens: {module.dispatch_count} dispatch, {module.transient_bytes} transient bytes")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,7 +111,7 @@ class Tuner:
         least: list[dict[str, float]] = [{} for _ in programs]
         for _ in range(runs):
             for program, times in zip(programs, least, strict=True):
-                totals: dict[str, Any] = Counter()
+                totals = defaultdict[str, float](float)
                 for timing in program.profile(*self._arguments):
                     totals[timing.kernel.name] += timing.seconds
                 times.update({name: min(total, times.get(name, total)) for name, total in totals.items()})

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, cast
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, MemRefType, StringAttr
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, IntegerType, MemRefType, StringAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from irflow.backend.buffers import Buffer
@@ -113,7 +113,8 @@ class Evaluator:
         linear = [(n, stride) for n in range(len(operands)) if (stride := formula.index.stride(n)) is not None]
 
         def step() -> None:
-            known, shift = [pending.get(operand) or values[operand] for operand in operands], 0
+            known: list[Any] = [pending.get(operand) or values[operand] for operand in operands]
+            shift = 0
             for number, stride in linear:
                 if type(known[number]) is int:
                     shift, known[number] = shift + stride * known[number], 0
@@ -229,7 +230,7 @@ class Evaluator:
 
     def _matrix_product(self, op: kernel.MatrixProductOp) -> None:
         left, right, total = (self.values[operand] for operand in op.operands)
-        self.group.matrix_product(left, right, total, [int(n) for n in cast(DenseArrayBase, op.sizes).get_values()])
+        self.group.matrix_product(left, right, total, cast(DenseArrayBase[IntegerType], op.sizes).get_values())
 
     def _update(self, op: kernel.UpdateOp) -> None:
         buffer, offset, block = self.values[op.buffer], self._index(self.values[op.offset]), op.body.block

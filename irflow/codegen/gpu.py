@@ -97,7 +97,7 @@ class GpuModel:
             yield from self._promoted(order)
 
     def _transposing(self, order: list[int], read: int, written: int) -> Schedule:
-        """Each workitem turns a square of vectors over in its registers, so loads and stores both fill their sectors."""
+        """Each workitem turns a square over in its registers, so that loads and stores both fill their sectors."""
         extents, order = (
             self.workload.extents,
             [*(loop for loop in order if loop not in (read, written)), written, read],
@@ -145,7 +145,7 @@ class GpuModel:
             yield from (replace(plain, promote=max(32, shape[2]), matrix=shape) for shape in shapes)
 
     def adapt(self, schedule: Schedule) -> Schedule:
-        """Workitems interleave runs of one vector, and ragged kernels keep those vectors in all but their last groups."""
+        """Workitems interleave runs of one vector, which ragged kernels keep in all but their last groups."""
         vector, peel = list(schedule.registers), False
         for loop, (size, registers) in enumerate(zip(self.workload.structure.extents, schedule.registers, strict=True)):
             vector[loop] = math.gcd(registers, 4) if schedule.workitems[loop] > 1 else registers

@@ -124,7 +124,7 @@ def describe(function: func.FuncOp, target: Target) -> dict[str, str]:
     schedule = schedule_of(structure, target)
     metrics = measure(structure, schedule, target)
     return {
-        "transactions per subgroup access": f"{metrics.transactions:.1f} of {SECTOR} bytes, {metrics.efficiency:.0%} used",
+        "transactions per subgroup": f"{metrics.transactions:.1f} of {SECTOR} bytes, {metrics.efficiency:.0%} used",
         "FMAs per global load": f"{metrics.fmas_per_load:.1f}",
         "shared bytes": f"{metrics.shared_bytes:,}",
     } | ({"bank conflicts": str(metrics.bank_conflicts)} if schedule.promote else {})

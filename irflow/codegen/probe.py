@@ -150,7 +150,7 @@ class _Summary:
 
     def __init__(self, writer: _Recorder, block: Block, extents: tuple[Size, ...]) -> None:
         self.writer, self.extents = writer, list(extents)
-        self.counters = {argument: loop for loop, argument in enumerate(block.args[: len(extents)])}
+        self.counters: dict[SSAValue, int] = {argument: argument.index for argument in block.args[: len(extents)]}
         self.loops: dict[SSAValue, Loops] = {argument: frozenset([loop]) for argument, loop in self.counters.items()}
         self.ops: list[tuple[Operation, Loops]] = []
         self.loads: list[SSAValue] = []

@@ -39,11 +39,13 @@ class ScheduleKernels(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = target_of(op)
         tuned = tuning.read(tuning.default_path()).get(tuning.target_key(target), {})
-        for function in kernels_of(op):
+        functions = list(kernels_of(op))
+        for function in functions:
             structure = Structure.of(function)
             if kernel.SCHEDULE not in function.attributes:
                 schedule = _stored(tuned.get(kernel_key(function), {}), structure, target) if tuned else None
-                function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(schedule or Search(structure, target).best())
+                schedule = schedule or Search(structure, target, len(functions)).best()
+                function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(schedule)
             schedule_of(structure, target)
 
 
@@ -71,9 +73,12 @@ def _stored(entry: dict[str, Any], structure: Structure, target: Target) -> Sche
 
 
 class Search:
-    def __init__(self, structure: Structure, target: Target) -> None:
+    def __init__(self, structure: Structure, target: Target, kernels: int = 1) -> None:
+        """`kernels` is how many the program has, since the user waits for the driver to compile them all."""
         self.target, self.workload = target, Workload.of(structure)
-        self.model = (SoftwareModel if target.software else GpuModel)(self.workload, target)
+        self.model = (
+            SoftwareModel(self.workload, target, kernels) if target.software else GpuModel(self.workload, target)
+        )
         self._costs: dict[Schedule, float] = {}
 
     def cost(self, schedule: Schedule) -> float:

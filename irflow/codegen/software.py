@@ -53,8 +53,8 @@ _EIGHT_LANES = Run(0.075, 5.1, 0.83, 10, 3.3, 3.1, 0.88, 2, 100, 0.13, 150), Cod
 _THREADS = 8
 _CALLS = 1000
 """The driver's compile time is spread over this many calls."""
-_PATIENCE = 0.9e6
-"""Microseconds of compile time beyond which no gain in speed makes up for much more."""
+_PATIENCE = (0.9e6, 1.6e6)
+"""Microseconds of compile time beyond which speed hardly makes up for more: among many kernels, and for one alone."""
 _CACHED_INSTRUCTIONS = 4000
 _WORD_INSTRUCTIONS = 8
 _LINE_WORDS = 16
@@ -65,8 +65,9 @@ def _total(counts: tuple[float, ...], prices: tuple[float, ...]) -> float:
 
 
 class SoftwareModel:
-    def __init__(self, workload: Workload, target: Target) -> None:
+    def __init__(self, workload: Workload, target: Target, kernels: int) -> None:
         self.workload, self.lanes = workload, min(target.subgroup_size, 16)
+        self.patience = max(_PATIENCE[0], _PATIENCE[1] / kernels**0.3)
         self.run_prices, self.code_prices = _FOUR_LANES if target.subgroup_size <= 4 else _EIGHT_LANES
 
     def seeds(self) -> Iterator[Schedule]:
@@ -91,7 +92,7 @@ class SoftwareModel:
         time = sum(_total(run, self.run_prices) for run, _ in stages)
         time *= self.workload.workgroups(schedule) + _THREADS / 2
         compiling = sum(_total(code, self.code_prices) for _, code in stages)
-        return (time + 1000 * compiling / _CALLS) * (1 + (compiling / _PATIENCE) ** 4 / 8)
+        return (time + 1000 * compiling / _CALLS) * (1 + (compiling / self.patience) ** 4 / 8)
 
     def counts(self, schedule: Schedule) -> list[tuple[Run, Code]]:
         return [self._stage(schedule, number, work) for number, work in enumerate(self.workload.stages)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, TypeVar, cast
 
 from xdsl.dialects import arith, scf
@@ -109,15 +110,14 @@ class Writer(ScalarBuilder):
         if gap.high < 0 or gap.low >= 0:
             return gap.high < 0
         operands = [self.value(left), self.value(right)]
-        return self.pure("slt", operands, lambda: arith.CmpiOp(*operands, "slt"))
+        return self.pure("slt", operands, lambda: arith.CmpiOp(operands[0], operands[1], "slt"))
 
     def all(self, conditions: Sequence[SSAValue | bool]) -> SSAValue | bool:
-        total: SSAValue | bool = not any(condition is False for condition in conditions)
-        for condition in conditions:
-            if total is not False and isinstance(condition, SSAValue):
-                both = (condition, cast(SSAValue, total))
-                total = condition if total is True else self.pure("and", both, lambda both=both: arith.AndIOp(*both))
-        return total
+        def both(left: SSAValue, right: SSAValue) -> SSAValue:
+            return self.pure("and", (left, right), lambda: arith.AndIOp(left, right))
+
+        unknown = [condition for condition in conditions if isinstance(condition, SSAValue)]
+        return not any(condition is False for condition in conditions) and (not unknown or reduce(both, unknown))
 
     def choose(self, condition: SSAValue | bool, yes: SSAValue, no: SSAValue) -> SSAValue:
         return (yes if condition else no) if isinstance(condition, bool) else self.select(condition, yes, no).value
@@ -127,15 +127,17 @@ class Writer(ScalarBuilder):
         position: list[Index] = []
         for size in reversed(sizes[1:]):
             if size.terms:
-                both = [self.value(offset), self.value(size)]
-                quotient = self.pure("divui", both, lambda both=both: arith.DivUIOp(*both))
-                remainder = self.pure("remui", both, lambda both=both: arith.RemUIOp(*both))
+                quotient, remainder = (self._divided(op, offset, size) for op in (arith.DivUIOp, arith.RemUIOp))
                 position.append(self.variable(remainder, 0, INT32_MAX - 1))
                 offset = self.variable(quotient, 0, INT32_MAX - 1)
             else:
                 position.append(offset % max(size.constant, 1))
                 offset //= max(size.constant, 1)
         return [offset, *reversed(position)] if sizes else []
+
+    def _divided(self, op: type[arith.DivUIOp | arith.RemUIOp], left: Index, right: Index) -> SSAValue:
+        operands = self.value(left), self.value(right)
+        return self.pure(op, operands, lambda: op(*operands))
 
     def id(self, which: kernel.Id, count: int) -> Index:
         if count == 1:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from xdsl.dialects.linalg.ops import IndexOp
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from irflow.fusion.shapes import covers
 from irflow.ir.builder import Body, index_ops
@@ -57,10 +57,10 @@ def place(at: Body, index: Index, loops: Sequence[Place]) -> Place:
 
 
 def inline(
-    at: Body, nest: Nest, loops: Sequence[Place], given: Mapping[SSAValue, Scalar], wanted: Sequence[SSAValue]
+    at: Body, nest: Nest, loops: Sequence[Place], given: Mapping[BlockArgument, Scalar], wanted: Sequence[SSAValue]
 ) -> list[Scalar]:
     """Values of the nest's body at a point of its loops. `given` holds its accumulators, and may replace inputs."""
-    values = {argument: scalar.value for argument, scalar in given.items()}
+    values: dict[SSAValue, SSAValue] = {argument: scalar.value for argument, scalar in given.items()}
     for access, argument in zip(nest.inputs, nest.body.args, strict=False):
         if argument.uses and argument not in values:
             values[argument] = read(at, access.tensor, [place(at, index, loops) for index in access.position]).value

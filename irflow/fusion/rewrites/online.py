@@ -90,7 +90,7 @@ def _product(at: Body, score: Term, loops: Loops) -> Scalar:
     """One element of a contraction, as an unrolled loop."""
     op = cast(GenericOp, score.producer)
     nest, position = Nest.read(op), [i.substitute(loops.__getitem__) for i in cast(Access, score.source).position]
-    [fold], [depth] = folds_of(nest) or (), reduction_extents(nest)
+    [fold], [depth] = folds_of(nest) or [], reduction_extents(nest)
 
     def step(counter: SSAValue, total: SSAValue) -> list[Scalar]:
         point, given = in_loop_order(nest, [*position, at.wrap(counter)]), {nest.body.args[-1]: at.wrap(total)}

@@ -41,5 +41,5 @@ def factors_of(op: GenericOp) -> tuple[Nest, Factor, Factor] | None:
 
 def multiplies_inputs(nest: Nest) -> bool:
     """Whether nothing, not even a conversion, comes between the inputs and their product."""
-    [fold] = folds_of(nest) or ()
+    [fold] = folds_of(nest) or []
     return all(isinstance(factor, BlockArgument) for factor in fold.factors or ())

@@ -132,7 +132,7 @@ class Row:
             return None
         loops = cast(list[Index], in_loop_order(nest, [*access.position, *(self.nest.loops[n] for n in ours)]))
         term = self.terms.of(nest, loops, folds[number].term)
-        return None if term is None else Sibling(read, folds[number], term, initial[()])
+        return None if term is None else Sibling(read, folds[number], term, initial.item())
 
     def gather(self, term: Term, accept: Callable[[Sibling], bool]) -> bool:
         """Collects the siblings that a uniform term reads, and says whether there are any."""

@@ -43,7 +43,7 @@ class Term:
 
     def walk(self, stop: Container["Term"] = ()) -> Iterator["Term"]:
         """Each part once, without looking inside those in `stop`."""
-        seen, pending = {self}, [self]
+        seen, pending = set[Term]([self]), list[Term]([self])
         while pending:
             yield (term := pending.pop())
             if term not in stop:
