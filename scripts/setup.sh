@@ -66,8 +66,9 @@ install_uv() {
 }
 
 # uv reads none of pip's settings, so a mirror, a folder of wheels or a certificate that pip knows is passed on.
-follow_pip() {
+prepare_uv() {
   local settings pair name value
+  install_uv
   settings=$(.tools/bin/python -m pip config list)
   for pair in UV_DEFAULT_INDEX=index-url UV_FIND_LINKS=find-links SSL_CERT_FILE=cert; do
     name=${pair%=*}
@@ -84,8 +85,7 @@ install() {
 
 core() {
   install_system_packages
-  install_uv
-  follow_pip
+  prepare_uv
   .venv/bin/python -c '' 2>/dev/null || "$UV" venv --quiet --allow-existing --python '>=3.11' .venv
   say "installing irflow, JAX, the samples' libraries and the test tools in .venv"
   install -e '.[jax]' --group dev --group samples
@@ -97,13 +97,13 @@ core() {
 }
 
 frameworks() {
-  follow_pip
+  prepare_uv
   say "installing PyTorch, ONNX, torch-mlir and transformers in .venv"
   install -e '.[torch,onnx]' --group frameworks
 }
 
 peers() {
-  follow_pip
+  prepare_uv
   say "installing IREE and ncnn in .venv"
   install --group bench
   [ ! -d .peers/lavapipe/share/vulkan ] || return 0

@@ -17,4 +17,6 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git make python3
       - uses: actions/checkout@v4
+      # The checkout belongs to the runner's user, and the container runs as root.
+      - run: git config --global --add safe.directory '*'
       - run: bash .ci/run
