@@ -126,13 +126,12 @@ def _read_sizes_from_tensors(graph: Any, inputs: Sequence[Any]) -> None:
 class CompiledGraph:
     """Compiles on the first call. Symbolic sizes stay dynamic; where torch-mlir fails on them, each compiles."""
 
-    _boxed_call = True
-    """Asks AOTAutograd for the arguments as one list."""
-
     def __init__(self, module: Any, device: Device, demote_f64: bool, weights: Collection[int]) -> None:
         self._module, self._device, self._demote_f64, self._weights = module, device, demote_f64, frozenset(weights)
         self._programs: dict[Hashable, _Loaded | None] = {}
         self._lock = threading.Lock()
+        self._boxed_call = True
+        """Asks AOTAutograd for the arguments as one list. Its wrappers copy this only from the instance."""
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         with self._lock:

@@ -14,9 +14,13 @@ from irflow_runtime.errors import CompileError
 
 _TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 _ERROR = re.compile(r"error: (.*)")
-_ILLEGAL = re.compile(r""".*?failed to legalize operation '(?:torch\.)?([\w.]+)'(?:.*?name = "torch\.([\w.]+)")?""")
+_ILLEGAL = re.compile(
+    r""".*?failed to legalize operation '(?:torch\.)?([\w.]+)'(?:.*?name = "(?:torch\.)?([\w.]+)")?"""
+)
 _UNSIGNED = re.compile(r",ui\d+>")
-_FUNCTION = re.compile(r"func\.func (?P<name>@.+?)\((?P<takes>(?:%arg0.*?)?)\) (?P<gives>-> .*?)(?: attributes|{$)", re.M)
+_FUNCTION = re.compile(
+    r"func\.func (?P<name>@.+?)\((?P<takes>(?:%arg0.*?)?)\) (?P<gives>-> .*?)(?: attributes|{$)", re.M
+)
 _TYPE = re.compile(r"tensor<[\w?<>]+")
 _BASE_MEMORY, _MEMORY_PER_BYTE = 2 << 30, 16
 
@@ -81,7 +85,9 @@ def _with_unsigned_types(text: str, signature: Any) -> str:
         *casts("d", "c", gives, outer_gives),
         f"return {names('d', gives)} : {', '.join(outer_gives)}",
     ]
-    return text[: head.start()] + "\n    ".join(lines) + "\n  }\n  func.func private @signless" + text[head.end("name") :]
+    return (
+        text[: head.start()] + "\n    ".join(lines) + "\n  }\n  func.func private @signless" + text[head.end("name") :]
+    )
 
 
 def _limit_memory(process: int, size: int) -> None:

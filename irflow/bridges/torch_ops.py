@@ -16,7 +16,8 @@ aten = torch.ops.aten
 
 _LARGEST_POWER = 64
 _BYTES = (torch.uint8, torch.int8)
-_MOVES = (aten._to_copy.default, aten.clone.default, aten.embedding.default, aten._assert_tensor_metadata.default)
+_CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+_MOVES = (*_CASTS, aten.clone.default, aten.embedding.default, aten._assert_tensor_metadata.default)
 
 
 def _extreme(beats: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -117,6 +118,9 @@ def repair(graph: Any) -> None:
     for node in [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)]:
         if node.target in (aten.view.default, aten._unsafe_view.default):
             _flatten_first(node)
+        elif node.target in _CASTS and node.meta["val"].dtype == torch.uint8:
+            # torch-mlir converts floats to bytes as if those had a sign.
+            node.update_arg(0, _call_before(node, aten._to_copy.default, node.args[0], dtype=torch.int32))
         elif node.target not in _MOVES and not node.target.is_view:
             _widen(node)
 

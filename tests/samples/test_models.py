@@ -23,6 +23,22 @@ def test_embeddings_match_onnxruntime():
     assert_allclose(embed(search.SENTENCES), totals / np.linalg.norm(totals, axis=1, keepdims=True), atol=1e-3)
 
 
+def test_the_classes_are_those_of_pytorch(printed, tmp_path):
+    import torch
+    from PIL import Image
+    from transformers import AutoModelForImageClassification
+
+    from samples import classify
+
+    Image.fromarray((np.indices((300, 400)) // 40).sum(0) % 2 == 0).save(path := tmp_path / "board.png")
+    model = AutoModelForImageClassification.from_pretrained(classify.MODEL)
+    with torch.no_grad():
+        best = model(classify.pixels(Image.open(path))).logits[0].topk(5).indices.tolist()
+    *classes, speed = printed(classify, path, "--device", "swiftshader").splitlines()
+    assert [line.split(maxsplit=1)[1] for line in classes] == [model.config.id2label[number] for number in best]
+    assert "ms an image" in speed
+
+
 def test_greedy_tokens_match_transformers():
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -1,5 +1,4 @@
 import re
-import sys
 from pathlib import Path
 
 import jax
@@ -20,16 +19,6 @@ PROGRAMS = {
     "softmax": (lambda x: scipy.special.softmax(x, 1), [(256, 1000)]),
     "transformer_block": (jax.jit(demo.block), [(128, 384), (384, 1152), (384, 384), (384, 1536), (1536, 384)]),
 }
-
-
-@pytest.fixture
-def printed(monkeypatch, capsys):
-    def run(sample, *arguments):
-        monkeypatch.setattr(sys, "argv", [sample.__file__, *map(str, arguments)])
-        sample.main()
-        return capsys.readouterr().out
-
-    return run
 
 
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.mlir")), ids=lambda path: path.stem)
