@@ -34,6 +34,19 @@ class DotDimensions:
 
 
 @dataclass(frozen=True)
+class RaggedDotDimensions(DotDimensions):
+    lhs_ragged_dimensions: Ints = ()
+    rhs_group_dimensions: Ints = ()
+
+    def leading(self, rank: int) -> Ints:
+        """The left operand's dimensions along which the group sizes may vary."""
+        batch, summed = self.lhs_batching_dimensions, self.lhs_contracting_dimensions
+        (ragged,) = self.lhs_ragged_dimensions
+        order = (*batch, *(summed if ragged in summed else (a for a in range(rank) if a not in batch + summed)))
+        return order[: order.index(ragged)]
+
+
+@dataclass(frozen=True)
 class ConvDimensions:
     input_batch_dimension: int = 0
     input_feature_dimension: int = 0
@@ -159,6 +172,10 @@ def _record(op: Operation, name: str, kind: type[_T]) -> _T:
 
 def dot_dimensions(op: Operation) -> DotDimensions:
     return _record(op, "dot_dimension_numbers", DotDimensions)
+
+
+def ragged_dot_dimensions(op: Operation) -> RaggedDotDimensions:
+    return _record(op, "ragged_dot_dimension_numbers", RaggedDotDimensions)
 
 
 def conv_dimensions(op: Operation) -> ConvDimensions:

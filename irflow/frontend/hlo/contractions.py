@@ -1,12 +1,14 @@
 """Dots and convolutions: each is one generic that sums products."""
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from xdsl.dialects.builtin import ComplexType
 from xdsl.ir import Attribute, SSAValue
 
 from irflow.diagnostics import error_at
 from irflow.dialects.stablehlo import attributes as attrs
+from irflow.frontend.algorithms.scan import scan
 from irflow.frontend.hlo.complex import Complex, is_complex, part_type
 from irflow.frontend.hlo.elementwise import converted
 from irflow.frontend.hlo.movement import pad
@@ -17,9 +19,9 @@ from irflow.frontend.hlo.sizes import Extent
 from irflow.ir.builder import Body
 from irflow.ir.index import Index
 from irflow.ir.scalar import Scalar
-from irflow.ir.types import F32, F64, I1, Size, element_type, is_integer, static_shape
+from irflow.ir.types import F32, F64, I1, I32, INDEX, Size, element_type, is_integer, static_shape
 
-Positions = Sequence[Sequence[Extent]]
+Positions = Sequence[Sequence[Extent | Scalar]]
 
 
 def _accumulator(site: Site, operands: Sequence[SSAValue]) -> Attribute:
@@ -37,53 +39,99 @@ def _contract(
     shape: Sequence[Size],
     extents: Sequence[Size],
     where: Callable[..., Positions],
+    counts: Callable[..., Scalar] | None = None,
 ) -> SSAValue:
-    """The sum over `extents` of the product of the operands' elements at `where(*loops)`."""
+    """The sum over `extents` of the product of the elements at `where(body, *loops)`, if `counts(body, *loops)`."""
     b, wide = site.b, _accumulator(site, operands)
 
     def term(at: Body, *loops: Index) -> Scalar:
         product, *others = (
             convert(b.read(at, x, position, whole=False).as_unsigned(site.unsigned(number)), wide)
-            for number, (x, position) in enumerate(zip(operands, where(*loops), strict=True))
+            for number, (x, position) in enumerate(zip(operands, where(at, *loops), strict=True))
         )
         for other in others:
             if is_complex(wide):
                 product = (Complex.of(product) * Complex.of(other)).pack()
             else:
                 product = product & other if wide == I1 else product * other
-        return product
+        return product if counts is None else counts(at, *loops).select(product, 0)
 
     sums = total(b, shape, extents, wide, term) if extents else b.generate(shape, term)
     return converted(b, sums, site.element, to_unsigned=site.unsigned_result)
 
 
+def _sizes(site: Site, terms: Sequence[Sequence[Hashable]]) -> dict[Hashable, Index]:
+    """The size of each label, where `terms` label the dimensions of the first operands."""
+    found = dict[Hashable, list[Index]]()
+    for x, labels in zip(site.operands, terms, strict=False):
+        for label, size in zip(labels, site.b.shape(x), strict=True):
+            found.setdefault(label, []).append(size)
+    return {label: agree(site.b, extents) for label, extents in found.items()}
+
+
 def _einsum(site: Site, terms: Sequence[Sequence[Hashable]], output: Sequence[Hashable]) -> SSAValue:
     """`terms` and `output` label the dimensions of the operands and of the result."""
-    b, found = site.b, dict[Hashable, list[Index]]()
-    for x, labels in zip(site.operands, terms, strict=True):
-        for label, size in zip(labels, b.shape(x), strict=True):
-            found.setdefault(label, []).append(size)
-    sizes = {label: agree(b, extents) for label, extents in found.items()}
+    b, sizes = site.b, _sizes(site, terms)
     summed = [label for label in sizes if label not in output]
     shape, extents = site.result_shape([sizes[label] for label in output]), b.sizes([sizes[label] for label in summed])
     order = [*output, *summed]
     loops = dict(zip(order, (*shape, *extents), strict=True))
     operands = [
-        b.reshape(x, [loops[label] for label in labels]) for x, labels in zip(site.operands, terms, strict=True)
+        b.reshape(x, [loops[label] for label in labels]) for x, labels in zip(site.operands, terms, strict=False)
     ]
-    return _contract(site, operands, shape, extents, lambda *p: [[p[order.index(n)] for n in term] for term in terms])
+    return _contract(
+        site, operands, shape, extents, lambda _, *p: [[p[order.index(n)] for n in term] for term in terms]
+    )
 
 
-def _dot_general(site: Site, numbers: attrs.DotDimensions | None = None) -> SSAValue:
-    numbers = numbers or attrs.dot_dimensions(site.op)
-    left_rank, right_rank = (len(static_shape(x)) for x in site.operands)
+def _labels(site: Site, numbers: attrs.DotDimensions) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+    """For the dimensions of a dot's two operands and its result. Those of the left operand are their numbers."""
+    left_rank, right_rank = (len(static_shape(x)) for x in site.operands[:2])
     left_shared = (*numbers.lhs_batching_dimensions, *numbers.lhs_contracting_dimensions)
     shared = dict(
         zip((*numbers.rhs_batching_dimensions, *numbers.rhs_contracting_dimensions), left_shared, strict=True)
     )
     left, right = range(left_rank), [shared.get(axis, left_rank + axis) for axis in range(right_rank)]
     free = [label for label in (*left, *right) if label not in left_shared]
-    return _einsum(site, (left, right), (*numbers.lhs_batching_dimensions, *free))
+    return left, right, (*numbers.lhs_batching_dimensions, *free)
+
+
+def _dot_general(site: Site, numbers: attrs.DotDimensions | None = None) -> SSAValue:
+    *terms, output = _labels(site, numbers or attrs.dot_dimensions(site.op))
+    return _einsum(site, terms, output)
+
+
+def _ragged_dot(site: Site) -> SSAValue:
+    """Each group of positions along one dimension has a right operand of its own, or a result of its own."""
+    b, (x, y, lengths), numbers = site.b, site.operands, attrs.ragged_dot_dimensions(site.op)
+    (ragged,), (left, right, output) = numbers.lhs_ragged_dimensions, _labels(site, numbers)
+    if ragged in numbers.lhs_batching_dimensions:
+        return _einsum(site, (left, right), output)
+    leading = numbers.leading(len(left)) if len(static_shape(lengths)) > 1 else ()
+    group = next((right[axis] for axis in numbers.rhs_group_dimensions), -1)
+    sizes = _sizes(site, (left, right, (*leading, group)))
+    output = (group, *output) if group == -1 else [label for label in output if label != group]
+    order = [*output, *numbers.lhs_contracting_dimensions]
+    (ends,) = scan(b, [converted(b, lengths, I32, site.unsigned(2))], len(leading), lambda _, u, v: [u[0] + v[0]])
+
+    def count_ends(at: Body, *p: Any) -> Scalar:
+        return p[-1] + (at.extract(ends, (*p[:-3], p[-2])) <= at.scalar(p[-3]).to(I32)).to(I32)
+
+    # The group of each position. Those after the last group get the number of groups.
+    count, span = b.size(sizes[group]), (*leading, ragged)
+    (owners,) = b.reduce([b.full(b.sizes([sizes[label] for label in span]), 0, I32)], [count], count_ends)
+
+    def owner(at: Body, p: Sequence[Index]) -> Scalar:
+        return b.read(at, owners, [p[order.index(label)] for label in span], whole=False).to(INDEX)
+
+    def where(at: Body, *p: Index) -> Positions:
+        return [[p[order.index(n)] if n in order else owner(at, p) for n in term] for term in (left, right)]
+
+    def counts(at: Body, *p: Index) -> Scalar:
+        return owner(at, p).equals(at.scalar(p[0])) if group in order else owner(at, p) < count
+
+    shape = site.result_shape([sizes[label] for label in output])
+    return _contract(site, (x, y), shape, b.sizes([sizes[label] for label in order[len(output) :]]), where, counts)
 
 
 def _dot(site: Site) -> SSAValue:
@@ -149,7 +197,7 @@ def _convolution(site: Site) -> SSAValue:
     axis, split = numbers.output_feature_dimension, groups > 1 and per_group != Index(1)
     loops = (*shape[:axis], groups, b.size(per_group), *shape[axis + 1 :]) if split else shape
 
-    def where(*p: Index) -> Positions:
+    def where(_: Body, *p: Index) -> Positions:
         *offsets, channel = p[len(loops) :]
         group = p[axis] if groups > 1 else Index()
         out = [*p[:axis], group * per_group + p[axis + 1], *p[axis + 2 :]] if split else p
@@ -179,6 +227,7 @@ def _ordered(first: Sequence[int], spatial: Sequence[int], *values: Extent) -> l
 RULES: dict[str, Rule] = {
     "stablehlo.dot": _dot,
     "stablehlo.dot_general": _dot_general,
+    "chlo.ragged_dot": _ragged_dot,
     "stablehlo.einsum": _configured_einsum,
     "stablehlo.unary_einsum": _configured_einsum,
     "stablehlo.convolution": _convolution,

@@ -130,6 +130,10 @@ def _potrf(site: Site) -> Sequence[SSAValue]:
     return _factorize(site, _take(site, 1, 2)[0], _setting(site, "uplo") == ord("L"))
 
 
+def _gpu_potrf(site: Site) -> Sequence[SSAValue]:
+    return _factorize(site, _take(site, 1, 2)[0], _setting(site, "lower") != 0)
+
+
 def _old_potrf(site: Site) -> Sequence[SSAValue]:
     """Its operands are: lower, the batch size, the order and the matrix."""
     return _factorize(site, _take(site, 4, 2)[3], _constant(site, 0) != 0)
@@ -171,6 +175,8 @@ RULES: dict[str, Rule] = {
     "stablehlo.dynamic_reduce_window": _dynamic_reduce_window,
     "stablehlo.dynamic_rng_bit_generator": _dynamic_bit_generator,
     "AllocateBuffer": _uninitialized,
+    "cusolver_potrf_ffi": _gpu_potrf,
+    "hipsolver_potrf_ffi": _gpu_potrf,
     **{
         name.format(letter): rule
         for letter in "sdcz"

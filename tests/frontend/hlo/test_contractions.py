@@ -77,6 +77,23 @@ def test_a_convolution_is_one_sum_of_products_with_linear_maps(image, kernel, op
     assert all(i.stride(loop) is not None for a in nest.inputs for i in a.position for loop in range(len(nest.extents)))
 
 
+@pytest.mark.parametrize(
+    ("left", "right", "sizes", "numbers"),
+    [
+        ((7, 3), (4, 3, 2), [2, 0, 3, 1], ((([1], [1]), ([], [])), [0], [0])),
+        ((2, 5, 3), (3, 2, 2, 4), [[1, 4], [3, 0]], ((([2], [0]), ([0], [1])), [1], [2])),
+        ((3, 7), (7, 2), [2, 0, 4], ((([1], [0]), ([], [])), [1], [])),
+        ((4, 2, 3), (4, 3, 2), [1, 3], ((([2], [1]), ([0], [0])), [0], [])),
+    ],
+)
+def test_ragged_dot(left, right, sizes, numbers):
+    function = jax.jit(lambda *xs: lax.ragged_dot_general(*xs, lax.RaggedDotDimensionNumbers(*numbers)))
+    arrays = random(left), random(right), np.int32(sizes)
+    text = function.trace(*arrays).lower(lowering_platforms=("tpu",)).as_text()
+    assert "chlo.ragged_dot" in text
+    assert_same(run_reference(text, *arrays), [function(*arrays)])
+
+
 def test_window_reversal():
     body = """%r = stablehlo.convolution(%0, %1) dim_numbers = [b, f, 0]x[o, i, 0]->[b, f, 0],
         window = {reverse = [true]}

@@ -7,6 +7,7 @@ from functools import partial
 from irflow.dialects.stablehlo import attributes as attrs
 from irflow.dialects.stablehlo.constraints.view import (
     Rule,
+    Shape,
     Tensor,
     View,
     agree,
@@ -19,18 +20,33 @@ from irflow.dialects.stablehlo.constraints.view import (
 from irflow.ir.types import C64, C128, F32, F64
 
 
-def _product(v: View, numbers: attrs.DotDimensions) -> None:
-    lhs, rhs = v.ins
-    lhs_batch, rhs_batch, lhs_summed, rhs_summed = astuple(numbers)
+def _product(v: View, numbers: attrs.DotDimensions, groups: Shape = (), unseen: attrs.Ints = ()) -> None:
+    """The result starts with `groups`, and lacks the right operand's `unseen` dimensions."""
+    lhs, rhs, *_ = v.ins
+    lhs_batch, rhs_batch, lhs_summed, rhs_summed, *_ = astuple(numbers)
     v.distinct_axes("the left batching and contracting dimensions", lhs_batch + lhs_summed, lhs.rank)
-    v.distinct_axes("the right batching and contracting dimensions", rhs_batch + rhs_summed, rhs.rank)
+    v.distinct_axes("the right batching and contracting dimensions", rhs_batch + rhs_summed + unseen, rhs.rank)
     for role, left, right in (("batching", lhs_batch, rhs_batch), ("contracting", lhs_summed, rhs_summed)):
         if not agree(picked(lhs.shape, left), picked(rhs.shape, right)):
             v.fail(f"the {role} dimensions {list(left)} of {lhs} and {list(right)} of {rhs} differ in size")
     batch = v.common_shape(
         "", [Tensor(picked(t.shape, axes), t.element) for t, axes in ((lhs, lhs_batch), (rhs, rhs_batch))]
     )
-    v.result(batch + without(lhs.shape, lhs_batch + lhs_summed) + without(rhs.shape, rhs_batch + rhs_summed))
+    free = without(lhs.shape, lhs_batch + lhs_summed) + without(rhs.shape, rhs_batch + rhs_summed + unseen)
+    v.result(groups + batch + free)
+
+
+def _ragged_dot(v: View) -> None:
+    (lhs, rhs, sizes), numbers = v.ins, attrs.ragged_dot_dimensions(v.op)
+    ragged, grouped = numbers.lhs_ragged_dimensions, numbers.rhs_group_dimensions
+    v.require(len(ragged) == 1 and 0 <= ragged[0] < lhs.rank, "one dimension of the left operand must be ragged")
+    v.require(sizes.kind == "i" and sizes.rank, "the group sizes must be integers, of rank 1 or more")
+    is_summed = ragged[0] in numbers.lhs_contracting_dimensions
+    wanted = int(not is_summed and ragged[0] not in numbers.lhs_batching_dimensions)
+    v.require(len(grouped) == wanted, f"the right operand must have {wanted} group dimensions")
+    _product(v, numbers, sizes.shape[-1:] if is_summed else (), grouped)
+    leading = picked(lhs.shape, numbers.leading(lhs.rank)) if sizes.rank > 1 else ()
+    v.expect("the group sizes", sizes, leading + (picked(rhs.shape, grouped) or (None,)))
 
 
 def _dot(v: View) -> None:
@@ -150,4 +166,4 @@ RULES = named(
     fft=Rule(_fft),
     triangular_solve=Rule(_triangular_solve, 2),
     unary_einsum=Rule(_einsum),
-)
+) | {"chlo.ragged_dot": Rule(_ragged_dot, 3)}
