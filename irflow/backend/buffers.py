@@ -1,7 +1,10 @@
-"""Global buffers. Elements of every type are packed in 32-bit words, and neighbours move together."""
+"""Global buffers. Elements of every type are packed in 32-bit words, and neighbours move together.
+
+A narrow element that has no neighbours moves alone where the target has 8- or 16-bit storage.
+"""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 from xdsl.ir import Attribute
 
@@ -9,14 +12,17 @@ from irflow.backend.indices import Indices
 from irflow.backend.scalars import Parts, Scalars
 from irflow.ir.index import Index
 from irflow.ir.types import byte_size
-from irflow_spirv import Builder, Decoration, Op, Scope, StorageClass
+from irflow_runtime.target import Target
+from irflow_spirv import Builder, Capability, Decoration, Op, Scope, StorageClass
 
 
 class Binding:
-    """A descriptor, seen as words or as vectors of four. Each view is declared when first used."""
+    """A descriptor, seen as words, vectors of four or narrow elements. Each view is declared when first used."""
 
-    def __init__(self, builder: Builder, number: int, written: bool) -> None:
+    def __init__(self, builder: Builder, number: int, written: bool, target: Target) -> None:
         self.builder, self.number = builder, number
+        self.has_narrow = {1: target.storage8, 2: target.storage16}
+        self._narrow: dict[int, tuple[int, int]] = {}
         self._decoration = Decoration.Aliased if written else Decoration.NonWritable
 
     @cached_property
@@ -26,6 +32,15 @@ class Binding:
     @cached_property
     def vectors(self) -> int:
         return self.builder.storage_buffer(self.number, self.builder.vector(self.builder.u32, 4), 16, self._decoration)
+
+    def narrow(self, size: int) -> tuple[int, int]:
+        """The element type and the view. The type is only loaded, stored and converted, which needs no Int16."""
+        if size not in self._narrow:
+            b = self.builder
+            b.require(Capability.StorageBuffer16BitAccess if size == 2 else Capability.StorageBuffer8BitAccess)
+            element = b.type(Op.TypeInt, 8 * size, 0)
+            self._narrow[size] = element, b.storage_buffer(self.number, element, size, self._decoration)
+        return self._narrow[size]
 
 
 class Buffer:
@@ -38,9 +53,10 @@ class Buffer:
         self.binding, self.base, self.element, self.scope = binding, base, element, scope
         self.bytes = byte_size(element)
         self.per_word = max(4 // self.bytes, 1)
+        self._native = binding.has_narrow.get(self.bytes, False)
         self._vector = self.builder.vector(self.builder.u32, 4)
         self._loaded: dict[object, object] = self.builder.scoped_table()
-        self._fields: dict[Index, dict[int, int]] = {}
+        self._fields: dict[Index, dict[Index, int]] = {}
         self._words: dict[Index, dict[int, int]] = {}
 
     def _word_indices(self, offset: Index) -> list[Index]:
@@ -59,17 +75,35 @@ class Buffer:
         at = self.indices.id(self.base + vector)
         return b.access(StorageClass.StorageBuffer, self._vector, self.binding.vectors, b.uint(0), at)
 
+    def _is_alone(self, offset: Index) -> bool:
+        """Whether the element's place in its word is known only at run time."""
+        return offset.alignment() % self.per_word != 0
+
+    def _narrow_index(self, offset: Index) -> Index:
+        return self.base * (4 * self.per_word) + offset
+
+    def _narrow_pointer(self, offset: Index) -> tuple[int, int]:
+        b, (element, view) = self.builder, self.binding.narrow(self.bytes)
+        at = self.indices.id(self._narrow_index(offset))
+        return element, b.access(StorageClass.StorageBuffer, element, view, b.uint(0), at)
+
     def _is_wide(self, word: Index, run: int) -> bool:
         return run * self.bytes >= 16 and word.alignment() % 4 == 0
 
     def prepare(self, offset: Index, run: int) -> None:
+        if self._native and self._is_alone(offset):
+            return self.indices.prepare(self._narrow_index(offset))
         word = self._word_indices(offset)[0]
         self.indices.prepare(self.base + word // 4 if self._is_wide(word, run) else self.base * 4 + word)
 
     def load(self, offset: Index, run: int) -> Parts:
         """An element of a buffer that the kernel does not write."""
         value = self._loaded.get(offset)
-        if value is None:
+        if value is None and self._native and self._is_alone(offset):
+            b = self.builder
+            word = b.pure(Op.UConvert, b.u32, b.pure(Op.Load, *self._narrow_pointer(offset)))
+            value = self._loaded[offset] = self.scalars.from_words(self.element, [word])
+        elif value is None:
             words = [self._load_word(word, run) for word in self._word_indices(offset)]
             value = self._loaded[offset] = self._decode(words, offset)
         assert isinstance(value, tuple)
@@ -96,14 +130,15 @@ class Buffer:
         if self.per_word == 1:
             for index, word in zip(self._word_indices(offset), words, strict=True):
                 self._store_word(index, word)
-        elif offset.alignment() % self.per_word:
-            self._store_bits(offset // self.per_word, self._field(self._ones, offset), self._field(words[0], offset))
+        elif self._is_alone(offset):
+            self._store_alone(offset, words[0])
         else:
             word = offset // self.per_word
             fields = self._fields.setdefault(word, {})
-            fields[offset.constant % self.per_word] = self._field(words[0], offset)
+            fields[offset] = words[0]
             if len(fields) == self.per_word:
-                self._store_word(word, self._union(self._fields.pop(word)))
+                placed = [self._field(bits, at) for at, bits in self._fields.pop(word).items()]
+                self._store_word(word, reduce(partial(self.builder.pure, Op.BitwiseOr, self.builder.u32), placed))
 
     @property
     def _ones(self) -> int:
@@ -112,12 +147,6 @@ class Buffer:
     def _field(self, bits: int, offset: Index) -> int:
         b, shift = self.builder, self._shift(offset)
         return b.pure(Op.ShiftLeftLogical, b.u32, bits, self.indices.id(shift)) if shift.high else bits
-
-    def _union(self, fields: dict[int, int]) -> int:
-        total, *others = fields.values()
-        for field in others:
-            total = self.builder.pure(Op.BitwiseOr, self.builder.u32, total, field)
-        return total
 
     def _store_word(self, word: Index, value: int) -> None:
         b = self.builder
@@ -131,20 +160,24 @@ class Buffer:
             whole = b.pure(Op.CompositeConstruct, self._vector, *(words[number] for number in range(4)))
             b.store(self._vector_pointer(vector), whole)
 
-    def _store_bits(self, word: Index, mask: int, bits: int) -> None:
+    def _store_alone(self, offset: Index, bits: int) -> None:
         """The rest of the word belongs to other workitems."""
-        b, pointer = self.builder, self._pointer(word)
-        self._atomic(Op.AtomicAnd, pointer, b.pure(Op.Not, b.u32, mask))
-        self._atomic(Op.AtomicOr, pointer, bits)
+        b = self.builder
+        if self._native:
+            element, pointer = self._narrow_pointer(offset)
+            return b.store(pointer, b.pure(Op.UConvert, element, bits))
+        pointer = self._pointer(offset // self.per_word)
+        self._atomic(Op.AtomicAnd, pointer, b.pure(Op.Not, b.u32, self._field(self._ones, offset)))
+        self._atomic(Op.AtomicOr, pointer, self._field(bits, offset))
 
     def _atomic(self, opcode: Op, pointer: int, *operands: int) -> int:
         b = self.builder
         return b.emit(opcode, b.u32, pointer, b.uint(self.scope), b.uint(0), *operands)
 
     def flush(self) -> None:
-        for word, fields in self._fields.items():
-            mask = sum(((1 << 8 * self.bytes) - 1) << 8 * self.bytes * number for number in fields)
-            self._store_bits(word, self.builder.uint(mask), self._union(fields))
+        for fields in self._fields.values():
+            for offset, bits in fields.items():
+                self._store_alone(offset, bits)
         for vector, words in self._words.items():
             for number, value in words.items():
                 self.builder.store(self._pointer(vector * 4 + number), value)

@@ -49,7 +49,9 @@ def emit_kernel(function: func.FuncOp, target: Target) -> Kernel:
     pushed = b.push_constants(count)
     words = (b.load(b.u32, b.access(StorageClass.PushConstant, b.u32, pushed, b.uint(n))) for n in range(count))
     written = {operand.binding for operand in operands if operand.writes}
-    bindings = {operand.binding: Binding(b, operand.binding, operand.binding in written) for operand in operands}
+    bindings = {
+        operand.binding: Binding(b, operand.binding, operand.binding in written, target) for operand in operands
+    }
     scope = Scope.QueueFamily if matrices else Scope.Device
     arguments: dict[SSAValue, Any] = {}
     for buffer, operand in zip(buffers, operands, strict=True):

@@ -117,3 +117,13 @@ def test_cooperative_matrices_on_lavapipe_26():
     environment = {**os.environ, "VK_DRIVER_FILES": str(driver), "VK_INSTANCE_LAYERS": ""}
     code = "from tests.codegen.test_gpu import check_cooperative_matrices as check; check()"
     subprocess.run([sys.executable, "-c", code], env=environment, check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.parametrize(("dtype", "feature"), [(np.float16, "storage16"), (np.int8, "storage8")])
+def test_narrow_elements_use_native_storage_where_there_is_some(dtype, feature, open_device):
+    x = (9 * normal(13, 7)).astype(dtype)
+    for runtime in ("vulkan", "kompute"):
+        device = open_device("llvmpipe", runtime)
+        module = irflow.compile(jax_text(lambda x: x.T + x.T, x), replace(device.target, software=False))
+        assert (feature in module.kernels[0].features) == (runtime == "vulkan")
+        np.testing.assert_array_equal(np.asarray(device.load(module)(x)[0]), x.T + x.T)
