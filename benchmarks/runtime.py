@@ -6,6 +6,7 @@ Exits with status 1 if a call costs 100 µs more than its bare submission, or if
 """
 
 import argparse
+import ctypes
 import gc
 import os
 import statistics
@@ -18,7 +19,6 @@ from unittest import mock
 import numpy as np
 
 import irflow
-from irflow_runtime import devices
 
 MAX_OVERHEAD_SECONDS = 100e-6
 MAX_GROWTH_MIB = 4
@@ -84,6 +84,8 @@ def bare(device: irflow.Device, call: Callable[[], object]) -> Callable[[], obje
 
 def resident_mib() -> float:
     gc.collect()
+    # The driver's compiler frees some 10 MiB after each pipeline, which glibc may or may not keep.
+    ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
@@ -133,7 +135,7 @@ def main() -> int:
         "| 10,000 calls | 200 loads |\n|---|---|---|---|---|---|---|---|"
     )
     met = []
-    for info in devices():
+    for info in irflow.devices():
         for runtime in info.runtimes:
             if chosen in (None, info.name) and options.runtime in (None, runtime):
                 with irflow.Device(info.index, runtime) as device:

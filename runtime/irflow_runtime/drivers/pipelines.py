@@ -46,7 +46,8 @@ class Pipelines:
         folder = cache_folder() / "pipelines"
         pool = ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1))
         try:
-            stored = list(pool.map(lambda shader: self._build(shader, folder), missing))
+            # The pool starts threads on demand, and one shader needs none.
+            stored = list((pool.map if len(missing) > 1 else map)(lambda shader: self._build(shader, folder), missing))
         finally:
             pool.shutdown(cancel_futures=True)
         if any(stored):
