@@ -5,7 +5,7 @@ becomes a `flow.constant`.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar, cast
@@ -35,6 +35,7 @@ from irflow.ir import limits
 from irflow.ir.attribute_parser import LITERALS, AttributeParser
 from irflow_runtime.errors import CompileError
 
+_T = TypeVar("_T")
 _A = TypeVar("_A", bound=Attribute)
 _CONSTANTS = frozenset(f"{dialect}.constant" for dialect in ("stablehlo", "mhlo", "chlo", "arith"))
 _OP_STARTS = (re.compile(rb"%[\w$.:-]++ *+=(?! *+%)"), re.compile(rb'\n[ \t]*+"?[a-z]++\.[a-z]'))
@@ -165,6 +166,15 @@ class Parser(AttributeParser):
             op.attributes |= op.properties
             op.properties = {}
         return op
+
+    def parse_comma_separated_list(
+        self, delimiter: XdslParser.Delimiter, parse: Callable[[], _T], context_msg: str = ""
+    ) -> list[_T]:
+        """An scf op needs no parentheses around one result type, and none at all if it carries nothing."""
+        is_bare = delimiter is self.Delimiter.PAREN and self.token.kind is not Kind.L_PAREN
+        if is_bare and self._parser_state.dialect_stack[-1:] == ["scf"]:
+            return [] if self.token.kind is Kind.COLON else [parse()]
+        return super().parse_comma_separated_list(delimiter, parse, context_msg)
 
     def _skip_op(self, kind: type[Operation], results: int) -> Operation:
         """Skips an op of unknown syntax, to the end of its line, so that the ops after it can be judged too.

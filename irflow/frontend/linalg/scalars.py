@@ -133,6 +133,8 @@ EXPANSIONS: dict[str, Expansion] = {
     "index.castu": _unsigned_index_cast,
     "index.ceildivu": _ceiling_unsigned,
     "arith.index_castui": _unsigned_index_cast,
+    "arith.maxf": lambda b, op, x, y: b.op("arith.maximumf", x, y),
+    "arith.minf": lambda b, op, x, y: b.op("arith.minimumf", x, y),
     "arith.ceildivui": _ceiling_unsigned,
     "arith.addui_extended": lambda b, op, x, y: [total := x + y, total.as_unsigned() < x],
     "arith.mului_extended": _wide_product,

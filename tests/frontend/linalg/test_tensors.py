@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import irflow
-from tests.frontend.linalg.programs import floats, integers, program, reference
+from tests.frontend.linalg.programs import floats, generic, integers, program, reference
 from tests.support import lowered
 
 BOTH = pytest.mark.parametrize("dynamic", [False, True])
@@ -161,3 +161,38 @@ def test_a_constant_global(run):
         return %r : tensor<2xf32>
     }"""
     run(text, [np.float32([3, 4])], [np.float32([3, 8])])
+
+
+def test_maps_may_multiply_and_divide_by_symbols(check):
+    payload = """(%old: i32):
+        %i = linalg.index 0 : index
+        %j = affine.apply affine_map<(d)[s] -> ((d - 3) floordiv s * 100 + (d - 3) mod s * s + d ceildiv s)>(%i)[%n]
+        %x = arith.index_cast %j : index to i32
+        linalg.yield %x : i32"""
+    body = "%n = tensor.dim %b, %c0 : !b\n%r0 = " + generic("(i) -> (i)", "p", "outs(%a : !a)", payload, "!a")
+    d = np.arange(7, dtype=np.int32)
+    check(body, [d, floats(3)], [(d - 3) // 3 * 100 + (d - 3) % 3 * 3 - -d // 3], dynamic=True)
+
+
+def test_selects_and_the_older_extrema_on_whole_tensors(check):
+    body = """%less = arith.cmpf olt, %a, %b : !a
+        %r0 = arith.select %less, %a, %b : tensor<7xi1>, !a
+        %r1 = arith.maxf %a, %b : !a"""
+    a, b = floats(7), floats(7, seed=1)
+    check(body, [a, b], [np.minimum(a, b), np.maximum(a, b)])
+    with pytest.raises(irflow.CompileError, match="the condition must be an i1"):
+        reference(program(body.replace("select %less", "select %a"), [a, b], [a, b]))
+
+
+def test_a_loop_with_bare_result_types_doubles_its_tensor(check):
+    body = """%r0 = scf.for %i = %c0 to %c3 step %c1 iter_args(%x = %a) -> !a {
+          %later = arith.cmpi sgt, %i, %c0 : index
+          %y = scf.if %later -> !a {
+            %twice = tensor.concat dim(0) %x, %x : (!a, !a) -> !a
+            scf.yield %twice : !a
+          } else {
+            scf.yield %x : !a
+          }
+          scf.yield %y : !a
+        }"""
+    check(body, [floats(3)], [np.tile(floats(3), 4)], dynamic=True)
