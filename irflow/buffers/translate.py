@@ -180,7 +180,7 @@ class _Translator:
         self._define(head.args)
         condition, *passed = terminator(head).operands
         # Most heads pass their own arguments on, and then the whole loop works in one set of registers.
-        free = set(head.args)
+        free = set[SSAValue](head.args)
         for source, argument, result in zip(passed, body.args, op.results, strict=True):
             registers: dict[SSAValue, Any] = self.regions if source.type == host.BUFFER else self.scalars
             if source in free:

@@ -205,7 +205,7 @@ def _merge(root: _Root) -> None:
 
     for producer, loops in reversed(root.merged):
         if is_copy(producer.nest):
-            copied = {argument: element(access, loops) for access, argument in producer.inputs}
+            copied: dict[SSAValue, SSAValue] = {value: element(access, loops) for access, value in producer.inputs}
             values = [copied.get(value, value) for value in producer.nest.yielded]
         else:
             values = splice(producer, producer.op.body.clone().block if producer.is_free else producer.nest.body, loops)

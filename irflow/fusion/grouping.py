@@ -179,7 +179,10 @@ class Grouping:
 
 
 def _spans(source: SSAValue, node: Node) -> bool:
-    return not node.is_contraction and not node.is_scatter and points(static_shape(source)) == node.points
+    """Whether the op reads most of the tensor, each element once."""
+    return (
+        not (node.is_contraction or node.is_scatter) and node.points <= points(static_shape(source)) < 2 * node.points
+    )
 
 
 def _link(producer: Group, reader: Group) -> None:

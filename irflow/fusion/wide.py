@@ -85,7 +85,8 @@ def _split_expression(op: GenericOp) -> None:
 
 def _cuts(nest: Nest, limit: int) -> list[SSAValue]:
     """The values to store, in the body's order, so that no expression between them needs more than `limit` words."""
-    needs = {argument: _needs([a.tensor]) for argument, a in zip(nest.body.args, nest.inputs, strict=False)}
+    arguments = zip(nest.body.args, nest.inputs, strict=False)
+    needs: dict[SSAValue, frozenset[SSAValue]] = {value: _needs([access.tensor]) for value, access in arguments}
     carried = set[SSAValue](nest.body.args[len(nest.inputs) :])
     needs.update(dict.fromkeys(carried, frozenset()))
     cuts: set[SSAValue] = set()

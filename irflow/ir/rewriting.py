@@ -148,7 +148,7 @@ def fused_location(locations: Iterable[Attribute]) -> LocationAttr:
     parts: dict[int, Attribute] = {}
     for location in locations:
         if type(location) is FusedLoc:
-            parts.update({id(part): part for part in location.locations.data})
+            parts.update({id(part): part for part in cast("ArrayAttr[Attribute]", location.locations).data})
         elif type(location) is not UnknownLoc:
             parts[id(location)] = location
     if len(parts) > 1:
