@@ -158,7 +158,7 @@ class Evaluator:
     def _arithmetic(self, op: Operation) -> Step:
         values, memo, operands, result = self.values, self._memo, tuple(op.operands), op.results[0]
         relaxed, type_ = kernel.RELAXED in op.attributes, result.type
-        fold = self._FOLDS.get(type(op))
+        fold = self._FOLDS.get(op.name)
 
         def emit() -> Parts:
             if fold and (folded := fold(self, op)) is not None:
@@ -345,11 +345,11 @@ class Evaluator:
 
         return step
 
-    _FOLDS: dict[type, Callable[..., Parts | None]] = {
-        arith.CmpiOp: _fold_comparison,
-        arith.SelectOp: _fold_select,
-        arith.AndIOp: _fold_logic,
-        arith.OrIOp: _fold_logic,
+    _FOLDS: dict[str, Callable[..., Parts | None]] = {
+        arith.CmpiOp.name: _fold_comparison,
+        arith.SelectOp.name: _fold_select,
+        arith.AndIOp.name: _fold_logic,
+        arith.OrIOp.name: _fold_logic,
     }
     _METHODS: dict[type, Callable[..., list[Any] | None]] = {
         arith.ConstantOp: _constant,
