@@ -1,4 +1,6 @@
+import multiprocessing
 import os
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -87,6 +89,15 @@ def test_the_entries_used_longest_ago_make_room(compiles, folder, monkeypatch):
     assert len(list(folder.iterdir())) == 4
     assert not compiles(first)
     assert compiles(second)
+
+
+def test_processes_share_a_cache_that_they_keep_evicting(folder, monkeypatch):
+    texts = [doubling(f"{size}xf32") for size in (4, 8, 12)]
+    expected = [irflow.compile(text, cache=False).to_bytes() for text in texts]
+    monkeypatch.setenv("IRFLOW_CACHE_BYTES", str(int(1.5 * len(expected[0]))))
+    with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
+        assert [module.to_bytes() for module in pool.map(irflow.compile, texts * 12)] == expected * 12
+    assert len(list(folder.glob("*.irfb"))) <= 1
 
 
 def test_a_cache_that_cannot_be_written_is_no_fault(compiles, folder):
