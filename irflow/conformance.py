@@ -114,13 +114,13 @@ def mismatch(check: str, got: Array, expected: Array) -> str | None:
 
 
 def _tolerances(check: str, expected: Array) -> tuple[float, float]:
-    relative = _RELATIVE_ERRORS[expected.real.dtype.name]
+    relative = _RELATIVE_ERRORS[np.real(expected).dtype.name]
     if check != "check.expect_close":
         return (0, 0) if check == "check.expect_eq" else (relative, _ALMOST_EQUAL)
     # An element in which terms cancelled is judged by the size of a typical one, and subnormals may flush.
     sizes = np.abs(expected.astype(np.complex128))
     typical = float(np.median(sizes[np.isfinite(sizes)])) if np.isfinite(sizes).any() else 0
-    return relative, max(relative * typical, float(ml_dtypes.finfo(expected.real.dtype).tiny))
+    return relative, max(relative * typical, float(ml_dtypes.finfo(np.real(expected).dtype).tiny))
 
 
 @cache
@@ -172,7 +172,10 @@ def run(options: argparse.Namespace) -> int:
     ]
     workers = _Workers()
     with ThreadPoolExecutor(options.jobs) as threads:
-        if not threads.submit(workers.call, _has_f64, options).result():
+        has_f64 = threads.submit(workers.call, _has_f64, options).result()
+        if isinstance(has_f64, str):
+            raise irflow.Error(f"the device could not be opened: {has_f64}")
+        if not has_f64:
             paths = [path for path in paths if b"f64>" not in path.read_bytes()]
         if not (paths := paths[:: options.every]):
             raise irflow.Error(f"{options.folder} holds no .mlir file that this device can run")

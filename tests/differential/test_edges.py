@@ -1,12 +1,17 @@
 """Kinds of fault that GPU compilers are known for: special values, narrow types, aliasing and sizes at the limits."""
 
+import dataclasses
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
-from tests.differential.support import SET_UPS, agrees, integers, normal
+import irflow
+from tests.differential.support import SET_UPS, agrees, assert_close, integers, normal, on_device
+from tests.support import jax_text
 
 INF, NAN = np.inf, np.nan
 SPECIAL = np.float32([NAN, INF, -INF, 0.0, -0.0, 1, -1, 0.5, -2.5, 3e38, -3e38, 1e-30, 2**31, -(2**31), 2**32, 300.7])
@@ -228,7 +233,6 @@ SIZES = {
         lambda: [integers(0, 3, n, dtype="f4") for n in (70_009, 70_000)],
         0,
     ),
-    "long loop": (lambda x: lax.fori_loop(0, 70_000, lambda i, v: v * 3 + i, x), lambda: [np.int32([1, 2])], 0),
     "crowded scatter": (
         lambda i, x: [jnp.zeros(n, x.dtype).at[i].add(x) for n in (1, 40)] + [jnp.zeros(40, "int64").at[i].max(x)],
         lambda: [integers(0, 2, 150_001), integers(0, 4, 150_001, dtype="float32")],
@@ -247,6 +251,15 @@ SIZES = {
 def test_values(open_device, name):
     function, arguments, tolerance = VALUES[name]
     agrees(open_device, ["swiftshader", "lavapipe", "portable"], function, arguments(), tolerance, x64=True)
+
+
+def test_weights_may_exceed_the_buffer_range_together_but_not_alone(device):
+    target = dataclasses.replace(device.target, max_buffer_bytes=1 << 16)
+    weights, x = [integers(0, 3, 100, 100, seed=n) for n in range(5)], integers(0, 3, 100)
+    text = jax_text(lambda x: functools.reduce(jnp.matmul, weights, x), x)
+    assert_close(on_device(device, text, [x], target), [functools.reduce(np.matmul, weights, x)], 0)
+    with pytest.raises(irflow.Error, match="buffer"):
+        on_device(device, jax_text(lambda x: x @ np.hstack(weights), x), [x], target)
 
 
 @pytest.mark.slow

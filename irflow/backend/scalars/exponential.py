@@ -50,7 +50,9 @@ def _exp(x: Real, correction: Real | None = None, doublings: int = 0) -> Real:
     r = _less_multiple_of_ln2(bounded, k)
     if correction is not None:
         r = r + select(abs(x) < limit, correction, 0)
-    return scale(1 + _small_expm1(r), k + doublings if doublings else k)
+    result = scale(1 + _small_expm1(r), k + doublings if doublings else k)
+    # A constant NaN makes the scale a constant 0, and Mesa folds the product unless `r` is a constant too.
+    return result if correction is None else select(x.is_nan(), x, result)
 
 
 def _quick_exp(x: Real) -> Real:

@@ -21,7 +21,7 @@ _ARITHMETIC: dict[str, Callable[..., Index]] = {
     "stablehlo.add": operator.add,
     "stablehlo.subtract": operator.sub,
     "stablehlo.multiply": operator.mul,
-    "stablehlo.negate": operator.neg,
+    "stablehlo.negate": Index.__neg__,
     "stablehlo.maximum": Index.maximum,
     "stablehlo.minimum": Index.minimum,
     "stablehlo.convert": lambda x: x,

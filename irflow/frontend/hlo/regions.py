@@ -146,7 +146,7 @@ class _Evaluation:
 
     def pick(self, array: Array, position: Sequence[Scalar]) -> Scalar:
         if not position:
-            return array[()]
+            return array.item()
         chosen, *others = (self.pick(array[number, ...], position[1:]) for number in range(len(array)))
         for number, other in enumerate(others, 1):
             chosen = position[0].equals(number).select(other, chosen)

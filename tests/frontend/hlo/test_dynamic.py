@@ -56,6 +56,14 @@ def test_exported_functions(name):
         assert_same(run_reference(text, x), jax.tree.leaves(jax.jit(FUNCTIONS[name])(x)), 1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_exported_functions_on_a_device(device, name):
+    run = device.load(irflow.compile(exported(FUNCTIONS[name], constraints=["n >= 2"]), device.target))
+    for x in map(random, [(1, 2, 4), (5, 37, 4)]):
+        assert_same(map(np.asarray, run(x)), jax.tree.leaves(jax.jit(FUNCTIONS[name])(x)), 1e-4)
+
+
 def test_sizes_that_are_equal_need_no_check():
     text = exported(lambda x: jax.nn.softmax(jnp.concatenate([x, x]).reshape(-1, 2) + 1, 0), "b, 4")
     checks = [op for op in lowered(text).walk() if isinstance(op, flow.CheckOp)]
