@@ -12,12 +12,15 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from irflow.dialects.syntax import Parts, define, read
+from irflow.ir.types import is_float, is_integer
 
 
-@irdl_op_definition
-class RemfOp(FloatingPointLikeBinaryOperation):
-    name = "arith.remf"
-    traits = traits_def(Pure())
+def _on_floats(name: str) -> Any:
+    members = {"name": f"arith.{name}", "traits": traits_def(Pure())}
+    return irdl_op_definition(type(name, (FloatingPointLikeBinaryOperation,), members))
+
+
+RemfOp = _on_floats("remf")
 
 
 def _truth_type(like: Attribute) -> Attribute:
@@ -37,6 +40,8 @@ def _on_tensors_too(kind: Any) -> type[Operation]:
             return kind.verify_(op)
         if types[0] != types[1] or list(op.result_types) != [_truth_type(types[0])] or "predicate" not in op.properties:
             raise VerifyException("it needs a predicate, two operands of one type, and a result of i1 in their shape")
+        if not (is_float if kind is arith.CmpfOp else is_integer)(types[0].element_type):
+            raise VerifyException(f"it cannot compare elements of {types[0].element_type}")
 
     return type(kind.__name__, (kind,), {"parse": classmethod(parse), "verify_": verify})
 
@@ -57,6 +62,6 @@ class SelectOp(arith.SelectOp):
             raise VerifyException("the condition must be an i1, or a tensor of them in the result's shape")
 
 
-_OLDER = [define(f"arith.{name}", "% , % {} : R") for name in ("maxf", "minf")]
+_OLDER = map(_on_floats, ("maxf", "minf"))
 _COMPARISONS = map(_on_tensors_too, (arith.CmpfOp, arith.CmpiOp))
 Arith = Dialect("arith", [RemfOp, SelectOp, *_COMPARISONS, define("arith.index_castui", "% {} : T0 to R"), *_OLDER])

@@ -20,6 +20,7 @@ from xdsl.irdl import (
 )
 
 from irflow.dialects.flow import ElementsAttr
+from irflow_runtime.errors import CompileError
 
 TRANSIENT_BYTES = "host.transient_bytes"
 """On @main: the peak of the static memory that a call needs besides arguments, results and constants."""
@@ -43,6 +44,8 @@ class Bytes(NamedTuple):
 
 
 def number(value: int) -> IntegerAttr[I64]:
+    if not -(2**63) <= value < 2**63:
+        raise CompileError(f"the program has a size or offset of {value}, which does not fit in 64 bits")
     return IntegerAttr(value, i64)
 
 

@@ -53,7 +53,10 @@ def read_text(source: Source, name: str | None = None) -> tuple[bytes, str]:
     data, form = _recognize(_contents(source, name), name)
     if form is Form.ONNX:
         # By name: the bridge is built on the compiler, not the compiler on the bridge.
-        data = importlib.import_module("irflow.bridges.onnx").to_mlir(data, path).encode()
+        try:
+            data = importlib.import_module("irflow.bridges.onnx").to_mlir(data, path).encode()
+        except CompileError as error:
+            raise CompileError(f"{name}: cannot import this ONNX model: {error}") from error
     elif form is not None:
         data = to_text(form, data, name)
     return data, name if form is None else f"{name} (as MLIR)"

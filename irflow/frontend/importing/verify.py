@@ -8,6 +8,7 @@ from functools import cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
+    IntegerAttr,
     MemRefType,
     ModuleOp,
     NoneAttr,
@@ -85,6 +86,8 @@ def _check(op: Operation) -> None:
         verify_definition(op)
     if isinstance(op, flow.ConstantOp):
         _check_constant(op)
+    elif isinstance(value := op.properties.get("value"), IntegerAttr) and not -(2**63) <= value.value.data < 2**64:
+        raise error_at(op, "the value does not fit in 64 bits")
 
 
 def _check_constant(op: flow.ConstantOp) -> None:

@@ -275,9 +275,9 @@ class _Lifter:
 
     def allocate(self, b: Builder, op: Operation) -> None:
         [result] = op.results
-        self.memory.allocate(
-            result, on_tensors(b, "tensor.empty", op, op.operands[: static_shape(result).count(None)], result.type)
-        )
+        if len(op.operands) < (dynamic := static_shape(result).count(None)):
+            raise ValueError(f"it needs a size for each ? of {result.type}")
+        self.memory.allocate(result, on_tensors(b, "tensor.empty", op, op.operands[:dynamic], result.type))
 
     def from_value(self, b: Builder, op: Operation) -> None:
         [value], [result] = self._read(b, op.operands), op.results

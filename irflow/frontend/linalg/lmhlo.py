@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from irflow.dialects import flow
 from irflow.dialects.lmhlo import AS_STABLEHLO
 from irflow.ir.scalar import ScalarBuilder
-from irflow.ir.types import element_type, static_shape
+from irflow.ir.types import element_type, is_integer, static_shape
 
 CONTROL_FLOW = ("lmhlo.case", "lmhlo.fusion", "lmhlo.while")
 _OPERANDS_PER_OUTPUT = {"lmhlo.reduce": 3, "lmhlo.reduce_window": 3, "lmhlo.sort": 2}
@@ -61,6 +61,8 @@ def _without_terminator(region: Region) -> Block:
 
 
 def _load(b: ScalarBuilder, buffer: SSAValue) -> SSAValue:
+    if not is_integer(element_type(buffer)):
+        raise ValueError(f"its condition must be an integer, not {element_type(buffer)}")
     indices = [b.constant(0).value for _ in static_shape(buffer)]
     return b.insert(memref.LoadOp.create(operands=[buffer, *indices], result_types=[element_type(buffer)])).results[0]
 

@@ -46,6 +46,28 @@ func.func @main(%x: tensor<2x4xf32>, %y: tensor<?xi32>) -> (tensor<8xf32>, tenso
   }) {fusion_kind = #mhlo<fusion_kind kLoop>} : (tuple<tensor<3xf32>>) -> tensor<3xf32>
   return %f : tensor<3xf32>
 }""",
+    """func.func @main(%x: memref<?xf32>, %at: memref<i32>, %out: memref<?xf32>) {
+  %zero = arith.constant 0 : index
+  %n = memref.dim %x, %zero : memref<?xf32>
+  %t = memref.alloc(%n) : memref<?xf32>
+  "lmhlo.case"(%at) ({
+    "lmhlo.negate"(%x, %t) : (memref<?xf32>, memref<?xf32>) -> ()
+    "lmhlo.terminator"() : () -> ()
+  }, {
+    linalg.add ins(%x, %x : memref<?xf32>, memref<?xf32>) outs(%t : memref<?xf32>)
+    "lmhlo.terminator"() : () -> ()
+  }) : (memref<i32>) -> ()
+  memref.copy %t, %out : memref<?xf32> to memref<?xf32>
+  return
+}""",
+    """func.func @main(%x: tensor<?xf32>) -> tensor<?xi1> {
+  %two = arith.constant 2 : index
+  %fill = arith.constant 0.5 : f32
+  %p = tensor.pad %x low[%two] high[1] { ^bb0(%i: index): tensor.yield %fill : f32 } : tensor<?xf32> to tensor<?xf32>
+  %m = arith.maxf %p, %p : tensor<?xf32>
+  %c = arith.cmpf olt, %m, %p : tensor<?xf32>
+  return %c : tensor<?xi1>
+}""",
 )
 
 
@@ -84,6 +106,29 @@ def mutated(text, rng):
     word = rng.choice(similar)
     new = rng.choice(NUMBERS) if shape == r"\d+" else rng.choice(similar)[0]
     return text[: word.start()] + new + text[word.end() :]
+
+
+def test_the_programs_compile_until_they_are_damaged():
+    assert all(irflow.compile(text).dispatch_count for text in programs())
+
+
+@pytest.mark.parametrize(
+    ("program", "old", "new", "cause"),
+    [
+        (2, "alloc(%n)", "alloc()", "a size for each ?"),
+        (2, "<i32>", "<complex<f32>>", "must be an integer"),
+        (3, "constant 2 :", "constant 99999999999999999999 :", "64 bits"),
+    ],
+)
+def test_damage_that_only_the_later_stages_can_see(program, old, new, cause):
+    with pytest.raises(irflow.CompileError, match=re.escape(cause)):
+        irflow.compile(OTHER_DIALECTS[program].replace(old, new))
+
+
+@pytest.mark.parametrize("op", ["maxf", "cmpf olt,"])
+def test_float_ops_refuse_integers(op):
+    with pytest.raises(irflow.CompileError, match=r":1:38: .*i32"):
+        irflow.compile(f"func.func @main(%x: tensor<2xi32>) {{ %y = arith.{op} %x, %x : tensor<2xi32> return }}")
 
 
 @pytest.mark.parametrize("seeds", [range(400), pytest.param(range(400, 20_000), marks=pytest.mark.slow)], ids=str)
