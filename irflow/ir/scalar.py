@@ -19,8 +19,7 @@ OpT = TypeVar("OpT", bound=Operation)
 Number = bool | int | float | complex
 
 _OPS = {
-    op.name: op
-    for op in (*arith.Arith.operations, *math_dialect.Math.operations, *complex_dialect.Complex.operations)
+    op.name: op for op in (*arith.Arith.operations, *math_dialect.Math.operations, *complex_dialect.Complex.operations)
 } | {op.name: op for op in (RemfOp, ErfcOp)}
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
