@@ -27,22 +27,24 @@ def sort(b: Builder, operands: Sequence[SSAValue], axis: int, less: Predicate) -
     return [b.reshape(x, shape) for x in merge_sort(b, [b.reshape(x, rows) for x in operands], less)]
 
 
-def top_k(b: Builder, x: SSAValue, k: Size, *, unsigned: bool = False) -> tuple[SSAValue, SSAValue]:
-    """The `k` largest along the last axis and their indices. Floats are totally ordered; ties go by index."""
+def top_k(
+    b: Builder, x: SSAValue, k: Size, *, unsigned: bool = False, largest: bool = True
+) -> tuple[SSAValue, SSAValue]:
+    """The `k` largest or smallest of each row, with their indices. Floats are totally ordered; ties go by index."""
     *batch, length = shape_of(x)
     if 0 in (*batch, k):
         return b.empty((*batch, k), element_type(x)), b.empty((*batch, k), I32)
     if not (isinstance(k, int) and isinstance(length, int)):
         b.check(b.scalar(k) <= length, "k is {0}, but the last dimension is only {1}", k, length)
     rows = flattened(b, x, len(batch))
-    keys = b.generate(shape_of(rows), lambda at, r, i: _key(at.read(rows, (r, i)), unsigned))
+    keys = b.generate(shape_of(rows), lambda at, r, i: _key(at.read(rows, (r, i)), unsigned, largest))
     indices = _best(b, [keys, _positions(b, shape_of(rows))], k)
     values = b.generate(shape_of(indices), lambda at, r, j: at.read(rows, (r, at.read(indices, (r, j)).to(INDEX))))
     return b.reshape(values, (*batch, k)), b.reshape(indices, (*batch, k))
 
 
-def _key(x: Scalar, unsigned: bool) -> Scalar:
-    """A signed integer of 32 or 64 bits that is ordered as `x` is."""
+def _key(x: Scalar, unsigned: bool, rising: bool) -> Scalar:
+    """A signed integer of 32 or 64 bits that is ordered as `x` is, or the other way unless `rising`."""
     width = bit_width(x.type)
     sign = 1 << (width - 1)
     if is_float(x.type):
@@ -50,7 +52,8 @@ def _key(x: Scalar, unsigned: bool) -> Scalar:
         x = (x < 0).select(x ^ sign - 1, x)
     elif unsigned and x.type != I1:
         x = x ^ sign
-    return x.to(I32) if width < 32 else x
+    x = x.to(I32) if width < 32 else x
+    return x if rising else ~x
 
 
 def _positions(b: Builder, shape: Sequence[Size]) -> SSAValue:

@@ -70,10 +70,10 @@ def _shape_assertion(site: Site) -> Sequence[SSAValue]:
 
 def _top_k(site: Site) -> Sequence[SSAValue]:
     _need_rank(site, 1, *_take(site, 1, 2), *site.op.results)
-    k = attrs.dictionary(site.op, "mhlo.attributes").get("k", static_shape(site.op.results[0])[-1])
-    if not isinstance(k, int) or not attrs.dictionary(site.op, "mhlo.attributes").get("largest", True):
-        raise error_at(site.op, "it needs a static k, and must take the largest elements")
-    return library.top_k(site, k)
+    settings = attrs.dictionary(site.op, "mhlo.attributes")
+    if not isinstance(k := settings.get("k", static_shape(site.op.results[0])[-1]), int):
+        raise error_at(site.op, "it needs a static k")
+    return library.top_k(site, k, bool(settings.get("largest", True)))
 
 
 def _dynamic_top_k(site: Site) -> Sequence[SSAValue]:

@@ -15,7 +15,7 @@ from irflow.frontend.hlo.sizes import SizedBuilder, static
 from irflow.ir.builder import Body
 from irflow.ir.index import Index
 from irflow.ir.scalar import Scalar
-from irflow.ir.types import I1, bit_width, element_type, static_shape
+from irflow.ir.types import bit_width, element_type, static_shape
 from irflow.ir.values import shape_of
 
 
@@ -75,7 +75,7 @@ def _bitcast(site: Site) -> SSAValue:
     source, shape = element_type(x), shape_of(x)
     if source == target:
         return x
-    if is_complex(source) or is_complex(target) or I1 in (source, target):
+    if is_complex(source) or is_complex(target):
         raise error_at(site.op, f"cannot reinterpret {source} as {target}")
     before, after = bit_width(source), bit_width(target)
     if before == after:
@@ -83,7 +83,8 @@ def _bitcast(site: Site) -> SSAValue:
 
     def split(at: Body, *p: Index) -> Scalar:
         word = real.bits(b.read(at, x, p[:-1])).as_unsigned()
-        return (word >> at.scalar(p[-1] * after).to(word.type)).to(IntegerType(after)).bitcast(target)
+        piece = word >> at.scalar(p[-1] * after).to(word.type)
+        return (piece & 1 if after == 1 else piece).to(IntegerType(after)).bitcast(target)
 
     def join(at: Body, *p: Index) -> Scalar:
         pieces = [

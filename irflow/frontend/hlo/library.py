@@ -23,11 +23,11 @@ def sorted_by_region(site: Site, operands: Sequence[SSAValue], axis: int) -> lis
     return sort.sort(site.b, site.same_shaped(operands), axis % len(static_shape(operands[0])), less)
 
 
-def top_k(site: Site, k: Size) -> Sequence[SSAValue]:
+def top_k(site: Site, k: Size, largest: bool = True) -> Sequence[SSAValue]:
     b, x = site.b, site.operands[0]
     b.require("sle", 0, b.symbol(k), "k must not be negative, but it is {1}")
     b.require("sle", b.symbol(k), b.shape(x)[-1], "cannot take the top {0} of {1} elements")
-    return sort.top_k(b, x, k, unsigned=site.unsigned(0))
+    return sort.top_k(b, x, k, unsigned=site.unsigned(0), largest=largest)
 
 
 def _promoted(site: Site, operand: int, result: int = 0) -> SSAValue:
@@ -90,7 +90,7 @@ def _rng(site: Site) -> SSAValue:
 
 RULES: dict[str, Rule] = {
     "stablehlo.sort": lambda site: sorted_by_region(site, site.operands, attrs.integer(site.op, "dimension", -1)),
-    "chlo.top_k": lambda site: top_k(site, attrs.integer(site.op, "k")),
+    "chlo.top_k": lambda site: top_k(site, attrs.integer(site.op, "k"), attrs.flag(site.op, "largest", True)),
     "stablehlo.scatter": _scatter,
     "stablehlo.select_and_scatter": _select_and_scatter,
     "stablehlo.fft": lambda site: fft.fft(

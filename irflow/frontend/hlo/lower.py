@@ -21,7 +21,7 @@ from irflow.frontend.hlo.support import rule_for, unsupported
 from irflow.ir.types import DTYPES, element_type, is_unsigned, signless, static_shape
 from irflow.ir.values import main_function
 
-_DIALECTS = ("stablehlo.", "chlo.", "shape.")
+_DIALECTS = ("stablehlo.", "chlo.")
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,10 @@ def test_top_k_in_all_its_forms():
     attributes = 'call_target_name = "mhlo.topk", mhlo.attributes = {k = 2 : i64, largest = true}'
     text = single("stablehlo.custom_call", ["3x20xf32"], ["3x2xf32", "3x2xi32"], attributes)
     assert_same(run_reference(text, x), lax.top_k(x, 2))
+    smallest = [np.sort(x)[:, :2], np.argsort(x)[:, :2].astype(np.int32)]
+    assert_same(run_reference(text.replace("true", "false"), x), smallest)
+    text = single("mhlo.topk", ["3x20xf32"], ["3x2xf32", "3x2xi32"], "k = 2 : i64, largest = false")
+    assert_same(run_reference(text, x), smallest)
 
 
 def test_sort_fft_and_random_numbers():

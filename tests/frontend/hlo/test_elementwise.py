@@ -124,6 +124,13 @@ def test_bitcast_across_widths(narrow, wide):
     agrees(there_and_back, np.abs(random((3, 2), "float64") * 1000).astype(wide), tolerance=0)
 
 
+def test_a_boolean_is_one_bit():
+    x = np.uint8([5, 128])
+    bits = np.unpackbits(x[:, None], 1, bitorder="little").astype(bool)
+    assert_same(run_reference(single("stablehlo.bitcast_convert", ["2xui8"], ["2x8xi1"]), x), [bits])
+    assert_same(run_reference(single("stablehlo.bitcast_convert", ["2x8xi1"], ["2xui8"]), bits), [x])
+
+
 def test_select_and_clamp_take_scalars():
     x, y = random((2, 3)), random((2, 3), seed=1)
     agrees_on_text(single("stablehlo.select", ["i1", "2x3xf32", "2x3xf32"], ["2x3xf32"]), np.bool_(False), x, y)

@@ -169,7 +169,6 @@ def _top_k(v: View) -> None:
     v.require(operand.rank >= 1, "the operand must have a dimension")
     size = operand.shape[-1]
     v.require(k >= 0 and (size is None or k <= size), f"it cannot take {k} elements of {spelled(size)}")
-    v.require(attrs.flag(v.op, "largest", True), "taking the smallest elements is not supported")
     shape = (*operand.shape[:-1], k)
     v.expect_all("the results", v.outs, [Tensor(shape, operand.element), Tensor(shape, I32)])
 
