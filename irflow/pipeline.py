@@ -22,6 +22,7 @@ STAGES: dict[str, tuple[str, ...]] = {
         "frontend.importing.layouts.ExpandBitcasts",
         "frontend.importing.verify.VerifyProgram",
         "frontend.importing.entry.RecordSignature",
+        "frontend.importing.nibbles.WidenNibbles",
     ),
     "lower": (
         "frontend.linalg.lift.LiftBuffers",

@@ -120,7 +120,7 @@ class Tuner:
     def run(self, arguments: Sequence[Any], seconds: float, path: Path) -> list[Outcome]:
         """Candidates must give the results of the schedules that a compile chooses now."""
         tuning.read(path)  # A file that cannot be updated is refused before the search.
-        ports, deadline = self.module.program.arguments, time.monotonic() + seconds
+        ports, start = self.module.program.arguments, time.monotonic()
         kept = {number for number, port in enumerate(ports) if not port.donated}
         # Wrong arguments and bare numbers are left for the first call, which judges them.
         self._arguments = [self.device.put(a) if n in kept and np.ndim(a) else a for n, a in enumerate(arguments)]
@@ -130,9 +130,14 @@ class Tuner:
             for contest in contests:
                 contest.seconds[contest.first] = times[contest.name]
 
+            last = time.monotonic()
+
             def has_time() -> bool:
-                progress.reach(int(_BAR_STEPS * min(1 - (deadline - time.monotonic()) / seconds, 1)))
-                return time.monotonic() < deadline
+                """Whether another round would fit, and then the last run, which takes about as long."""
+                nonlocal last
+                round_, last = time.monotonic() - last, time.monotonic()
+                progress.reach(int(_BAR_STEPS * min((last - start) / seconds, 1)))
+                return last + 2 * round_ < start + seconds
 
             self._search(list(contests), expected, has_time)
             # The fastest of many noisy times flatters, so the winners run against the original once more.

@@ -47,8 +47,8 @@ def arguments_for(ports: Sequence[Port], options: argparse.Namespace) -> list[An
 def _random(port: Port, generator: np.random.Generator) -> Array:
     """Integers are small and not negative, since most are indices or counts."""
     shape, dtype = [size if isinstance(size, int) else DYNAMIC_SIZE for size in port.shape], dtype_of(port.dtype)
-    if dtype.kind in "biu":
-        return generator.integers(0, 2 if dtype.kind == "b" else DYNAMIC_SIZE, shape, dtype)
+    if dtype.kind == "b" or "int" in dtype.name:
+        return generator.integers(0, 2 if dtype.kind == "b" else DYNAMIC_SIZE, shape).astype(dtype)
     real = generator.standard_normal(shape, np.float32)
     return np.asarray(real + 1j * generator.standard_normal(shape) if dtype.kind == "c" else real).astype(dtype)
 
@@ -148,6 +148,7 @@ def save_results(name: str, results: Sequence[Array]) -> None:
     else:
         arrays: dict[str, Any] = {}
         for number, array in enumerate(results):
+            array = array.astype(np.int8) if array.dtype.name.endswith("int4") else array
             is_bf16 = array.dtype.name == "bfloat16"
             arrays[f"out{number}{_BF16 * is_bf16}"] = array.view(np.uint16) if is_bf16 else array
         np.savez(stream, **arrays)

@@ -66,10 +66,10 @@ def _words(text: bytes) -> Iterator[list[bytes]]:
 
 
 def _convert(words: list[bytes], dtype: np.dtype[Any], signless: bool) -> NDArray[Any]:
-    if dtype.kind not in "biu":
+    if "float" in dtype.name:
         return _floats(words, dtype)
-    bits = 8 * dtype.itemsize
-    low = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
+    bits = 4 if dtype.name.endswith("int4") else 8 * dtype.itemsize
+    low = -(2 ** (bits - 1)) if dtype.name.startswith("int") else 0
     high = 2**bits if signless else low + 2**bits
     values: list[int] = []
     for word in words:

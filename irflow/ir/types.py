@@ -29,13 +29,13 @@ INDEX = IndexType()
 """64 bits on the host and 32 on the device, where a tensor of them is stored as i32."""
 
 _NAMES: dict[Attribute, str] = {
-    **{IntegerType(bits): f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{IntegerType(bits, Signedness.UNSIGNED): f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{IntegerType(bits): f"int{bits}" for bits in (4, 8, 16, 32, 64)},
+    **{IntegerType(bits, Signedness.UNSIGNED): f"uint{bits}" for bits in (4, 8, 16, 32, 64)},
     **{I1: "bool", F16: "float16", BF16: "bfloat16", F32: "float32", F64: "float64"},
     **{C64: "complex64", C128: "complex128"},
 }
 _TYPES = {name: type_ for type_, name in _NAMES.items()}
-_NAMES |= {INDEX: "int32", **{IntegerType(bits, Signedness.SIGNED): f"int{bits}" for bits in (8, 16, 32, 64)}}
+_NAMES |= {INDEX: "int32", **{IntegerType(bits, Signedness.SIGNED): f"int{bits}" for bits in (4, 8, 16, 32, 64)}}
 
 
 class _Dtypes(Mapping[Attribute, np.dtype[Any]]):

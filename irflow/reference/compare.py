@@ -14,7 +14,7 @@ TOLERANCES = {"bfloat16": 4e-2, "float16": 1e-2, "float32": 1e-3, "float64": 1e-
 def mismatch(got: NDArray[Any], want: NDArray[Any]) -> str | None:
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"is {type_text(got.dtype.name, got.shape)}, but NumPy's is {type_text(want.dtype.name, want.shape)}"
-    if want.dtype.kind in "biu":
+    if want.dtype.kind == "b" or "int" in want.dtype.name:
         wrong = got != want
     else:
         tolerance, wide = TOLERANCES[np.real(want).dtype.name], np.complex128 if want.dtype.kind == "c" else np.float64

@@ -9,16 +9,16 @@ import numpy as np
 
 from irflow_runtime.steps import Port, Size
 
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)]
 NAMES = frozenset(["bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64", "complex64", "complex128"])
 
 
 @functools.cache
 def dtype_of(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
+    if name in ("bfloat16", "int4", "uint4"):
         import ml_dtypes  # Only here, because importing it is slow.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(getattr(ml_dtypes, name))
     return np.dtype(name)
 
 

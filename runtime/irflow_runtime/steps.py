@@ -179,7 +179,7 @@ class Port:
     """
 
     dtype: str
-    """NumPy's name for the element type, or `bfloat16`."""
+    """The name that NumPy or `ml_dtypes` has for the element type."""
     shape: tuple[int | Size, ...]
     buffer: int
     donated: bool = False
