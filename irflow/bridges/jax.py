@@ -173,7 +173,7 @@ class Jitted:
         traced = jax.jit(flat, keep_unused=True).trace(*specs)
         try:
             lowered = traced.lower(lowering_platforms=(_PLATFORM,))
-        except NotImplementedError as error:
+        except (NotImplementedError, ValueError) as error:
             raise CompileError(f"{name} uses something that JAX cannot write as portable StableHLO: {error}") from error
         program: Any = lowered.compiler_ir()
         _mark_donors(program, self._donors(call))

@@ -56,6 +56,8 @@ def to_linalg(module: Any, front_end: str) -> str:
     if process.returncode:
         causes = dict.fromkeys(map(_brief, _ERROR.findall(log.decode(errors="replace"))))
         raise CompileError(f"torch-mlir cannot lower the model: {'; '.join([*causes][:5]) or 'it crashed'}")
+    if b"ml_program.global_store @global_seed" in text:
+        raise CompileError("the model draws random numbers: turn dropout off with model.eval(), or pass the noise in")
     return _with_unsigned_types(text.decode(), module.body.operations[len(module.body.operations) - 1].type)
 
 

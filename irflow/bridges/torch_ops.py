@@ -12,9 +12,11 @@ from typing import Any
 from irflow_runtime import CompileError
 
 torch: Any = import_module("torch")
-aten = torch.ops.aten
+aten, functional = torch.ops.aten, torch.nn.functional
 
 _LARGEST_POWER = 64
+_KEY_PADDING = 1
+"""The `mask_type` of a mask over batch and keys."""
 _BYTES = (torch.uint8, torch.int8)
 _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 _MOVES = (*_CASTS, aten.clone.default, aten.embedding.default, aten._assert_tensor_metadata.default)
@@ -75,6 +77,24 @@ def _median(x: Any, dim: int, keepdim: bool = False) -> Any:
     return tuple(y if keepdim else y.squeeze(dim) for y in picked)
 
 
+def _log_cumsum_exp(x: Any, dim: int) -> Any:
+    """torch-mlir's own overflows. Each round here doubles the reach of every element."""
+    if x.dim() == 0:
+        return x.clone()
+    size, reach = int(x.shape[dim]), 1
+    while reach < size:
+        earlier, later = x.narrow(dim, 0, size - reach), x.narrow(dim, reach, size - reach)
+        top = earlier.maximum(later)
+        total = torch.where(top.abs() == math.inf, top, top + (-(earlier - later).abs()).exp().log1p())
+        x, reach = torch.cat([x.narrow(dim, 0, reach), total], dim), 2 * reach
+    return x
+
+
+def _masked_select(x: Any, mask: Any) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return _index(x, [mask])
+
+
 def _adaptive_max_pool(x: Any, sizes: Sequence[int]) -> Any:
     """torch-mlir needs windows of one size. Here a short window repeats its last element."""
     height, width = x.shape[-2:]
@@ -92,6 +112,42 @@ def _adaptive_max_pool(x: Any, sizes: Sequence[int]) -> Any:
     return best, places.expand(*which.shape, -1).gather(-1, which[..., None]).squeeze(-1)
 
 
+def _attention(query: Any, key: Any, value: Any, width: int, heads: int, *rest: Any) -> tuple[Any, Any]:
+    """The fused op that `nn.MultiheadAttention` calls in inference."""
+    weight, bias, out_weight, out_bias, *options = rest
+    mask, need_weights, average, mask_type = (*options, *(None, True, True, None)[len(options) :])
+    q, k, v = (
+        functional.linear(*operands).unflatten(-1, (heads, width // heads)).transpose(1, 2)
+        for operands in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
+    )
+    scores = q @ k.mT * (width // heads) ** -0.5
+    if mask is not None:
+        scores = scores.masked_fill((mask[:, None, None] if mask_type == _KEY_PADDING else mask) != 0, -math.inf)
+    weights = scores.softmax(-1)
+    result = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return result, (weights.mean(1) if average else weights) if need_weights else result.new_empty(0)
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
+    """The fused op that `nn.TransformerEncoderLayer` calls in inference."""
+    projections, (gelu, norm_first, epsilon), norms, dense = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(x: Any) -> Any:
+        return _attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]
+
+    def feed(x: Any) -> Any:
+        hidden = (functional.gelu if gelu else functional.relu)(functional.linear(x, *dense[:2]))
+        return functional.linear(hidden, *dense[2:])
+
+    for block, norm in ((attend, norms[:2]), (feed, norms[2:])):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, [width], *norm, epsilon))
+        else:
+            x = functional.layer_norm(x + block(x), [width], *norm, epsilon)
+    return x
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     return import_module("torch_mlir.extras.fx_decomp_util").get_decomposition_table() | {
@@ -107,6 +163,16 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.fmod.Scalar: lambda x, y: x.fmod(torch.full_like(x, y, dtype=torch.result_type(x, y))),
         aten.index.Tensor: _index,
         aten._cdist_forward.default: _distances,
+        aten.logcumsumexp.default: _log_cumsum_exp,
+        aten.masked_select.default: _masked_select,
+        aten.isfinite.default: lambda x: x.abs() < math.inf if x.is_floating_point() else x == x,
+        aten.addmv.default: lambda x, matrix, vector, beta=1, alpha=1: (
+            alpha * (matrix @ vector) + (beta * x if beta else 0)
+        ),
+        # irflow's sort is always stable.
+        aten.sort.stable: lambda x, stable, dim=-1, descending=False: x.sort(dim, descending),
+        aten._native_multi_head_attention.default: _attention,
+        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
         aten.median.dim: _median,
         aten.median.default: lambda x: _median(x.flatten(), 0)[0],
         aten.adaptive_max_pool2d.default: _adaptive_max_pool,

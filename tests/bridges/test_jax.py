@@ -86,6 +86,11 @@ def test_jitted_functions_nest_and_bind(device):
     assert_allclose(irflow.jit(jax.grad(Model.loss), device)(Model(X), X + 1).weight, X + 1)
 
 
+def test_a_callback_is_refused(device):
+    with pytest.raises(irflow.CompileError, match=r"portable StableHLO.*Callback"):
+        irflow.jit(lambda x: jax.pure_callback(np.sin, x, x), device)(X)
+
+
 def test_the_module_runs_without_jax(device):
     module = irflow.jit(lambda tree: tree["x"] - tree["y"], device).module({"y": X, "x": X})
     assert_allclose(device.load(module)(X * 3, X)[0], X * 2, rtol=1e-6)

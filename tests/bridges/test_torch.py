@@ -58,6 +58,18 @@ def test_mutations_graph_breaks_and_types(compiled):
     assert torch.equal(ours, theirs)
 
 
+def test_the_fused_ops_of_transformer_modules(compiled):
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+    padding = torch.arange(5) >= torch.tensor([[5], [3], [1]])
+
+    def function(x):
+        x = layer(x, src_key_padding_mask=padding)
+        return layer.self_attn(x, x, x, attn_mask=torch.ones(5, 5).triu(1).bool())
+
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(function)(X[0]), function(X[0]), atol=1e-4, rtol=1e-4)
+
+
 def test_gradients(compiled):
     model = nn.Sequential(nn.Linear(4, 3), nn.Tanh())
     ours, theirs = (torch.autograd.grad(f(X).square().sum(), [*model.parameters()]) for f in (compiled(model), model))
@@ -84,10 +96,12 @@ def test_an_export_keeps_its_dynamic_sizes():
         (lambda _, x: (x.sum(), x.max(), x // 3, x + 100, (x * 1.05).byte(), x.long() ** 3), BYTES),
         (lambda _, x: (x[x > 0], x[:, x[0, :, 0, 0] > 0], x.fmod(0.7), torch.cdist(x, x + 1, 1), x.median()), X),
         (lambda _, x: (*functional.adaptive_max_pool2d(x, (3, 3), True), torch.fft.rfft(x).abs()), X),
+        (lambda _, x: ((x * 200).logcumsumexp(2), x.log().isfinite(), x.masked_select(x[0] > 0)), X),
+        (lambda _, x: (*x.round().sort(stable=True, descending=True), x[:, 0].addmv(x, x[0], beta=2)), X[0, 0]),
         (lambda self, x: (torch.cat([self.first, x]), self.first), X[0, 0]),
         (lambda _, x: (functional.scaled_dot_product_attention(x, x, x).contiguous().view(6, 20),), X),
     ],
-    ids=["clamps", "order", "bytes", "masks", "pooling", "weights", "layout"],
+    ids=["clamps", "order", "bytes", "masks", "pooling", "scans", "ties", "weights", "layout"],
 )
 def test_ops_that_torch_mlir_needs_help_with(function, x):
     model = Function(function)
@@ -96,7 +110,11 @@ def test_ops_that_torch_mlir_needs_help_with(function, x):
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(Function(lambda _, x: x.lgamma()), r"aten\.lgamma is not supported"), (nn.BatchNorm2d(3), r"model\.eval\(\)")],
+    [
+        (Function(lambda _, x: x.lgamma()), r"aten\.lgamma is not supported"),
+        (nn.BatchNorm2d(3), r"model\.eval\(\)"),
+        (nn.Dropout(), "draws random numbers"),
+    ],
 )
 def test_refusals_name_their_cause(model, message):
     with pytest.raises(irflow.Error, match=message):
