@@ -40,12 +40,19 @@ def compile(
     compiled = entry.read() if entry else None
     if compiled is None:
         with collector_paused():  # Also while the compiler is imported.
-            from irflow.driver import Compilation
-
-            with Compilation(source, target, function, demote_f64) as compilation:
-                compiled = Compiled(compilation.emit(), compilation.warnings)
+            compiled = _compile(source, target, function, demote_f64)
         if entry:
             entry.write(compiled)
     for message in compiled.warnings:
         warnings.warn(message, stacklevel=2)
     return compiled.module
+
+
+def _compile(source: Source, target: Target, function: str | None, demote_f64: bool) -> Compiled:
+    from irflow.ir.formats import formats_deferred
+
+    with formats_deferred():
+        from irflow.driver import Compilation
+
+        with Compilation(source, target, function, demote_f64) as compilation:
+            return Compiled(compilation.emit(), compilation.warnings)

@@ -52,7 +52,8 @@ class Evaluator:
 
     def __init__(self, group: Workgroup, arguments: dict[SSAValue, Any]) -> None:
         self.group, self.builder, self.scalars, self.indices = group, group.builder, group.scalars, group.indices
-        self.values = arguments
+        self.values = {id(value): known for value, known in arguments.items()}
+        """By `id`, which hashes much faster than an SSA value does."""
         self._buffers = [value for value in arguments.values() if isinstance(value, Buffer)]
         self._memo: dict[tuple[Any, ...], Parts] = self.builder.scoped_table()
         self._step = cache(self._compile)
@@ -61,7 +62,7 @@ class Evaluator:
 
     def run(self, block: Block, arguments: Iterable[Any] = ()) -> list[Parts]:
         """Evaluates a block, and returns the operands of its terminator."""
-        self.values.update(zip(block.args, arguments, strict=False))
+        self.values.update(zip(map(id, block.args), arguments, strict=False))
         for step in self._steps(block):
             step()
         self._flush()
@@ -72,8 +73,8 @@ class Evaluator:
             buffer.flush()
 
     def parts(self, value: SSAValue) -> Parts:
-        known = self.values[value]
-        if isinstance(known, tuple):
+        known = self.values[id(value)]
+        if type(known) is tuple:
             return known
         if isinstance(known, int):
             return self.scalars.constant(known, value.type)
@@ -102,32 +103,38 @@ class Evaluator:
         method = self._METHODS.get(type(op))
         if method is None:
             return self._arithmetic(op)
-        return lambda: self.values.update(zip(op.results, method(self, op) or (), strict=True))
+        return lambda: self.values.update(zip(map(id, op.results), method(self, op) or (), strict=True))
 
     def _formula(self, op: kernel.IndexOp, varying: set[SSAValue] | None = None) -> Step:
-        formula, values, result = op.formula.data, self.values, op.result
-        operands, memo = tuple(op.operands), dict[tuple[Any, ...], Index | int]()
-        pending = {value: (PENDING + number,) for number, value in enumerate(operands) if value in (varying or ())}
-
+        formula, values, result = op.formula.data, self.values, id(op.result)
+        pending = {n: (PENDING + n,) for n, value in enumerate(op.operands) if value in (varying or ())}
+        fetch = _fetcher([value for n, value in enumerate(op.operands) if n not in pending])
         # Unrolled counters mostly just move the constant, which needs no simplification.
-        linear = [(n, stride) for n in range(len(operands)) if (stride := formula.index.stride(n)) is not None]
+        linear = [(n, stride) for n in range(len(op.operands)) if (stride := formula.index.stride(n)) is not None]
+        memo, bases = dict[Any, Index | int](), dict[tuple[Any, ...], Index | int]()
+        operands = [*map(id, op.operands)]
 
-        def step() -> None:
-            known: list[Any] = [pending.get(operand) or values[operand] for operand in operands]
+        def evaluate() -> Index | int:
+            known: list[Any] = [pending.get(number) or values[operand] for number, operand in enumerate(operands)]
             shift = 0
             for number, stride in linear:
                 if type(known[number]) is int:
                     shift, known[number] = shift + stride * known[number], 0
-            if (base := memo.get(key := tuple(known))) is None:
+            if (base := bases.get(key := tuple(known))) is None:
                 index = formula.index.substitute(lambda number: self._index(key[number], *formula.ranges[number]))
-                base = memo[key] = index if index.terms else index.constant
-            values[result] = base + shift
+                base = bases[key] = index if index.terms else index.constant
+            return base + shift
+
+        def step() -> None:
+            if (known := memo.get(key := fetch(values))) is None:
+                known = memo[key] = evaluate()
+            values[result] = known
 
         return step
 
     def _load(self, op: kernel.LoadOp) -> Step:
-        values, buffer, offset, result, space = self.values, op.buffer, op.offset, op.result, kernel.space_of(op.buffer)
-        run = _run_of(op)
+        values, (buffer, offset, result) = self.values, map(id, (op.buffer, op.offset, op.result))
+        space, run = kernel.space_of(op.buffer), _run_of(op)
         seen: dict[tuple[Any, ...], Parts] = self.builder.scoped_table() if space not in (None, Space.REGISTERS) else {}
 
         def from_registers() -> None:
@@ -140,12 +147,13 @@ class Evaluator:
             values[result] = seen[key]
 
         def from_buffer() -> None:
-            values[result] = values[buffer].load(self._index(values[offset]), run)
+            at = values[offset]
+            values[result] = values[buffer].load(at if type(at) is Index else self._index(at), run)
 
         return from_buffer if space is None else from_registers if space is Space.REGISTERS else from_array
 
     def _store(self, op: kernel.StoreOp) -> Step:
-        values, buffer, offset, value = self.values, op.buffer, op.offset, op.value
+        values, buffer, offset, value = self.values, id(op.buffer), id(op.offset), op.value
 
         def to_registers() -> None:
             values[buffer][values[offset]] = self.parts(value)
@@ -153,17 +161,17 @@ class Evaluator:
         def to_memory() -> None:
             values[buffer].store(self._index(values[offset]), self.parts(value))
 
-        return to_registers if kernel.space_of(buffer) is Space.REGISTERS else to_memory
+        return to_registers if kernel.space_of(op.buffer) is Space.REGISTERS else to_memory
 
     def _arithmetic(self, op: Operation) -> Step:
-        values, memo, operands, result = self.values, self._memo, tuple(op.operands), op.results[0]
-        relaxed, type_ = kernel.RELAXED in op.attributes, result.type
-        fold = self._FOLDS.get(op.name)
+        values, memo, operands, result = self.values, self._memo, tuple(op.operands), id(op.results[0])
+        relaxed, type_ = kernel.RELAXED in op.attributes, op.results[0].type
+        fold, fetch = self._FOLDS.get(op.name), _fetcher(operands)
 
         def emit() -> Parts:
             if fold and (folded := fold(self, op)) is not None:
                 return folded
-            parts = [self.parts(operand) for operand in operands]
+            parts = [*map(self.parts, operands)]
             if not relaxed:
                 return self.scalars.apply(op, parts)
             return (
@@ -173,8 +181,7 @@ class Evaluator:
             )
 
         def step() -> None:
-            key = (op, *[values[operand] for operand in operands])
-            if (known := memo.get(key)) is None:
+            if (known := memo.get(key := (result, fetch(values)))) is None:
                 known = memo[key] = emit()
             values[result] = known
 
@@ -185,7 +192,7 @@ class Evaluator:
         return None if known is None else bool(known)
 
     def _fold_comparison(self, op: arith.CmpiOp) -> Parts | None:
-        left, right, predicate = self.values[op.lhs], self.values[op.rhs], predicate_of(op)
+        left, right, predicate = self.values[id(op.lhs)], self.values[id(op.rhs)], predicate_of(op)
         if isinstance(left, tuple) or isinstance(right, tuple):
             return None
         left, right = Index.of(left), Index.of(right)
@@ -229,11 +236,11 @@ class Evaluator:
         return [self.group.all_reduce(cast(StringAttr, op.kind).data, op.result.type, self.parts(op.value))]
 
     def _matrix_product(self, op: kernel.MatrixProductOp) -> None:
-        left, right, total = (self.values[operand] for operand in op.operands)
+        left, right, total = (self.values[id(operand)] for operand in op.operands)
         self.group.matrix_product(left, right, total, cast(DenseArrayBase[IntegerType], op.sizes).get_values())
 
     def _update(self, op: kernel.UpdateOp) -> None:
-        buffer, offset, block = self.values[op.buffer], self._index(self.values[op.offset]), op.body.block
+        buffer, offset, block = self.values[id(op.buffer)], self._index(self.values[id(op.offset)]), op.body.block
         *ops, end = block.ops
         old, new, atomic = block.args[0], end.operands[0], kernel.ATOMIC in op.attributes
         if atomic and buffer.bytes == 4 and not ops and new is not old:
@@ -274,7 +281,7 @@ class Evaluator:
         return self._grouped(ids[1:], op.results)
 
     def _unrolled(self, op: scf.ForOp, steps: list[Step]) -> Step:
-        values, counter = self.values, op.body.block.args[0]
+        values, counter = self.values, id(op.body.block.args[0])
         numbers = range(*(cast(int, constant_scalar(bound)) for bound in (op.lb, op.ub, op.step)))
 
         def repeat() -> None:
@@ -293,7 +300,7 @@ class Evaluator:
         for step in self._early_steps(block, plan):
             step()
         arrays = [array for array in plan.written if kernel.space_of(array) is Space.REGISTERS]
-        slots = [(self.values[a], n, element_type(a)) for a in arrays for n in range(len(self.values[a]))]
+        slots = [(self.values[id(a)], n, element_type(a)) for a in arrays for n in range(len(self.values[id(a)]))]
         part_types = [self.scalars.part_types(type_) for _, _, type_ in slots]
         (start,), (stop,), (stride,) = (self.parts(bound) for bound in (op.lb, op.ub, op.step))
 
@@ -315,7 +322,7 @@ class Evaluator:
 
         types = [b.u32, *self._part_types(op.results), *(part for parts in part_types for part in parts)]
         initial = gather(start, [self.parts(value) for value in op.iter_args])
-        first, last = self.values[op.lb], self.values[op.ub]
+        first, last = self.values[id(op.lb)], self.values[id(op.ub)]
         # Only if every lane leaves together: SwiftShader gives a lane that left early the values of a later round.
         if isinstance(first, int) and isinstance(last, int) and first < last:
             return spread(b.loop_do(types, initial, lambda ids: (following := body(ids), more(following))))
@@ -336,12 +343,14 @@ class Evaluator:
         return steps
 
     def _address(self, op: kernel.LoadOp) -> Step:
-        values, run, seen = self.values, _run_of(op), set[object]()
+        values, buffer, offset, run = self.values, id(op.buffer), id(op.offset), _run_of(op)
+        seen: dict[int, object] = {}
 
         def step() -> None:
-            if (offset := self._index(values[op.offset])).terms not in seen:
-                seen.add(offset.terms)
-                values[op.buffer].prepare(offset, run)
+            # Offsets that differ only in their constant have one tuple of terms.
+            if type(at := values[offset]) is not int and id((at := self._index(at)).terms) not in seen:
+                seen[id(at.terms)] = at
+                values[buffer].prepare(at, run)
 
         return step
 
@@ -363,6 +372,10 @@ class Evaluator:
         scf.WhileOp: _while,
         scf.ForOp: _for,
     }
+
+
+def _fetcher(operands: Sequence[SSAValue]) -> Callable[[dict[int, Any]], Any]:
+    return operator.itemgetter(*map(id, operands)) if operands else lambda _: ()
 
 
 def _run_of(op: kernel.LoadOp) -> int:

@@ -56,7 +56,7 @@ class Index:
             high += weight * (atom.high if weight > 0 else atom.low)
         self.low, self.high = low, high
         self.key: tuple[object, ...] = (constant, tuple((atom.key, weight) for atom, weight in terms))
-        self._hash = hash((constant, terms))
+        self._hash = (hash(terms) >> 4) + constant
 
     @staticmethod
     def variable(number: int, low: int = 0, high: int = INT32_MAX) -> "Index":
@@ -125,14 +125,21 @@ class Index:
 
     def __add__(self, other: "Index | int") -> "Index":
         if isinstance(other, int):
-            return Index(self.constant + other, self.terms) if other else self
+            return self._shifted(other) if other else self
         if not isinstance(other, Index):
             return NotImplemented
         if not self.terms or not other.terms:
-            return Index(self.constant + other.constant, self.terms or other.terms)
+            return self + other.constant if self.terms else other + self.constant
         return Index.sum(self.terms + other.terms, self.constant + other.constant)
 
     __radd__ = __add__
+
+    def _shifted(self, by: int) -> "Index":
+        """The emitter's most frequent operation, so it does not look at the terms again."""
+        made = object.__new__(Index)
+        made.constant, made.terms, made.low, made.high = self.constant + by, self.terms, self.low + by, self.high + by
+        made.key, made._hash = (made.constant, self.key[1]), self._hash + by
+        return made
 
     def __neg__(self) -> "Index":
         return self * -1
@@ -175,6 +182,8 @@ class Index:
         if not isinstance(divisor, int):
             return NotImplemented
         assert divisor > 0
+        if divisor == 1:
+            return self
         whole, rest = self._split(divisor)
         low, high = rest.low // divisor, rest.high // divisor
         if low == high:

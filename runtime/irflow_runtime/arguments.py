@@ -72,7 +72,7 @@ class Signature:
             return host_array(value, f"argument {position}", self._expected(position))
         try:
             with np.errstate(over="raise"):
-                if dtype.kind in kinds and not self._ports[position].shape:
+                if dtype.kind in kinds and not self._ports[position].shape and not dtype.name.endswith("int4"):
                     return np.array(value, dtype)
         except (OverflowError, FloatingPointError, TypeError) as error:
             raise self._mismatch(position, f"a Python {type(value).__name__} that is out of its range") from error
