@@ -114,8 +114,9 @@ def _adaptive_max_pool(x: Any, sizes: Sequence[int]) -> Any:
 
 def _attention(query: Any, key: Any, value: Any, width: int, heads: int, *rest: Any) -> tuple[Any, Any]:
     """The fused op that `nn.MultiheadAttention` calls in inference."""
-    weight, bias, out_weight, out_bias, *options = rest
-    mask, need_weights, average, mask_type = (*options, *(None, True, True, None)[len(options) :])
+    weight, bias, out_weight, out_bias, *given = rest
+    defaults: list[Any] = [None, True, True, None]
+    mask, need_weights, average, mask_type = given + defaults[len(given) :]
     q, k, v = (
         functional.linear(*operands).unflatten(-1, (heads, width // heads)).transpose(1, 2)
         for operands in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
