@@ -12,6 +12,9 @@ from irflow.pipeline import run_stages
 from irflow.reference.evaluate import evaluate
 from irflow_runtime.target import resolve_target
 
+QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+"""Options for XLA, whose compile time is most of what a small comparison costs."""
+
 
 def lowered(text, last="lower", target=None):
     """The module after stage `last`."""

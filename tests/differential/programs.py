@@ -8,8 +8,7 @@ import numpy as np
 
 from tests.differential.steps import STEPS
 from tests.differential.values import Program, is_inexact
-
-QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+from tests.support import QUICKLY
 
 
 @dataclass(frozen=True)

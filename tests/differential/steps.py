@@ -309,11 +309,13 @@ def convolve(p):
     groups = p.choice([n for n in (1, 1, 2, 3, 4, channels) if (batch if by_batch else channels) % n == 0 and n < 70])
     sizes = (groups * p.choice((1, 2, 3, 8)), channels if by_batch else channels // groups, *p.each(count, 1, 3))
     weights = p.fresh(tuple(sizes[kernel.index(axis)] for axis in range(count + 2)), x.dtype)
+    # XLA's CPU kernel for real floats gives wrong sums where negative and positive padding meet.
+    may_cut = x.dtype.kind in "ic"
     result = lax.conv_general_dilated(
         x.array,
         weights.array,
         p.each(count, 1, 2),
-        [p.each(2, -(x.shape[axis] > 4), 2) for axis in image[2:]],
+        [p.each(2, -(may_cut and x.shape[axis] > 4), 2) for axis in image[2:]],
         *(p.each(count, 1, 1 + p.chance(0.3)) for _ in range(2)),
         lax.ConvDimensionNumbers(image, kernel, output),
         *((1, groups) if by_batch else (groups, 1)),

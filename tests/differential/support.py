@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import irflow
+from tests.support import QUICKLY
 
 SET_UPS = {
     "swiftshader": ("swiftshader", "kompute", None),
@@ -50,7 +51,7 @@ def assert_close(results, expected, tolerance):
 
 def agrees(open_device, set_ups, function, inputs, tolerance, x64=False, platform="cpu"):
     with jax.enable_x64(x64), warnings.catch_warnings(action="ignore"):
-        jitted = jax.jit(function, keep_unused=True)
+        jitted = jax.jit(function, keep_unused=True, compiler_options=QUICKLY)
         text = jitted.trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
         expected = jax.tree.leaves(jitted(*inputs))
     for driver, runtime, target in map(SET_UPS.get, set_ups):

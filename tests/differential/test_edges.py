@@ -247,10 +247,17 @@ SIZES = {
 }
 
 
-@pytest.mark.parametrize("name", VALUES)
-def test_values(open_device, name):
+def quick(name, set_up):
+    return name in ("identities", "merged bits") or (set_up == "swiftshader" and "many" not in name)
+
+
+@pytest.mark.parametrize(
+    ("name", "set_up"),
+    [pytest.param(n, s, marks=() if quick(n, s) else pytest.mark.slow) for n in VALUES for s in SET_UPS],
+)
+def test_values(open_device, name, set_up):
     function, arguments, tolerance = VALUES[name]
-    agrees(open_device, ["swiftshader", "lavapipe", "portable"], function, arguments(), tolerance, x64=True)
+    agrees(open_device, [set_up], function, arguments(), tolerance, x64=True)
 
 
 def test_weights_may_exceed_the_buffer_range_together_but_not_alone(device):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from irflow_runtime.target import Target
-from tests.support import jax_text, run_reference
+from tests.support import QUICKLY, jax_text, run_reference
 
 WITH_F64 = Target("with f64", float64=True)
 
@@ -38,7 +38,7 @@ def computed(function, *arrays):
 
 def agrees(function, *arrays, tolerance=1e-5):
     with jax.enable_x64(True):
-        expected = jax.tree.leaves(jax.jit(function)(*arrays))
+        expected = jax.tree.leaves(jax.jit(function, compiler_options=QUICKLY)(*arrays))
     assert_same(computed(function, *arrays), expected, tolerance)
 
 
