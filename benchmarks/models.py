@@ -1,7 +1,4 @@
-"""Published models as linalg text, with inputs and PyTorch's results. Each is exported once, and then cached.
-
-The same text compiles with IREE for Vulkan, given `IREE_FLAGS`.
-"""
+"""Published models as linalg text, with inputs and PyTorch's results. Each is exported once, and then cached."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -13,8 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from irflow_runtime.files import cache_folder, write_atomically
-
-IREE_FLAGS = ()
 
 
 class Model(NamedTuple):

@@ -70,23 +70,47 @@ def _number(name: str, value: float, like: str) -> str:
 
 
 def _average_pool(node: _Node) -> str | None:
-    """With `ceil_mode`, torch-mlir counts what a window covers beyond the padding."""
-    if not node.get("ceil_mode") or not node.get("count_include_pad") or node.get("auto_pad", "NOTSET") != "NOTSET":
+    """With `ceil_mode`, torch-mlir miscounts the last window. Here a pool of ones counts it."""
+    if not node.get("ceil_mode") or node.get("auto_pad", "NOTSET") != "NOTSET":
         return None
     window = node.get("kernel_shape")
     rank = len(window)
     pads, strides = node.get("pads", [0] * 2 * rank), node.get("strides", [1] * rank)
-    options = f"kernel_shape = {window}, strides = {strides}, ceil_mode = 1"
+    options = f"kernel_shape = {window}, strides = {strides}"
     options += f", dilations = {dilations}" if (dilations := node.get("dilations")) else ""
+    stated = [0, 0, *pads[:rank], 0, 0, *pads[rank:]]
+    extra = [*[0] * (rank + 4), *(stride - 1 for stride in strides)]
+    whole = [x + y for x, y in zip(stated, extra, strict=True)]
+    counted, rest = ("padded", extra) if node.get("count_include_pad") else ("x0", whole)
     # No window starts in the padding at the end.
     ends = (
         -(-(size + before) // stride) if size else 2**62
         for size, before, stride in zip(node.shape(0)[2:], pads, strides, strict=False)
     )
-    return f"""{_ints("pads", [0, 0, *pads[:rank], 0, 0, *pads[rank:]])} padded = Pad(x0, pads)
-        pooled = AveragePool<{options}>(padded)
+    return f"""{_ints("stated", stated)} {_ints("whole", whole)} {_ints("rest", rest)} {_number("one", 1, "x0")}
+        padded = Pad(x0, stated) shape = Shape({counted}) ones = Expand(one, shape)
+        values = Pad(x0, whole) mask = Pad(ones, rest)
+        mean = AveragePool<{options}>(values) share = AveragePool<{options}>(mask) pooled = Div(mean, share)
         {_ints("starts", [0] * rank)} {_ints("ends", ends)} {_ints("axes", range(2, rank + 2))}
         y = Slice(pooled, starts, ends, axes)"""
+
+
+def _pad(node: _Node) -> str | None:
+    """torch-mlir never finishes lowering the mode `wrap`."""
+    if node.get("mode") != "wrap":
+        return None
+    shape, pads = node.shape(0), node.integers(1)
+    axes = node.integers(3) if node.has(3) else list(range(len(shape)))
+    if pads is None or axes is None or min(pads) < 0:
+        raise node.refusal("in mode wrap with amounts that are negative or computed")
+    text, last = "", "x0"
+    for n, (axis, before, after) in enumerate(zip(axes, pads, pads[len(axes) :], strict=False)):
+        if before or after:
+            if not (size := shape[axis]):
+                raise node.refusal("in mode wrap along a dynamic or empty axis")
+            order = (index % size for index in range(-before, size + after))
+            text, last = f"{text} {_ints(f'order{n}', order)} t{n} = Gather<axis = {axis}>({last}, order{n})", f"t{n}"
+    return f"{text} {_copy('y', last)}"
 
 
 def _depth_to_space(node: _Node) -> str | None:
@@ -134,10 +158,13 @@ def _dequantize(node: _Node) -> str:
     return f"{text} product = Mul({'centred' if node.has(2) else 'wide'}, scale) y = Cast<to = {node.result}>(product)"
 
 
-def _quantize(node: _Node) -> str:
+def _quantize(node: _Node) -> str | None:
+    """torch-mlir's own fails along an axis. Only its own can give 16 bits."""
     result = node.result
     if (dtype := onnx.helper.tensor_dtype_to_np_dtype(result)).kind not in "iu":
         raise node.refusal(f"for {dtype}")
+    if dtype.itemsize > 1:
+        return None
     low = -(dtype.kind == "i") * 2 ** (8 * dtype.itemsize - 1)
     zero = f"offset = Cast<to = 1>(x2) {_along_axis(node, 'zero', 'offset', 2)}" if node.has(2) else ""
     return f"""{_along_axis(node, "scale", "x1", 1)} ratio = Div(x0, scale) wide = Cast<to = 1>(ratio)
@@ -245,6 +272,7 @@ _RULES: dict[str, Callable[[_Node], str | None]] = {
     "DequantizeLinear": _dequantize,
     "GridSample": _grid_sample,
     "LSTM": _without_input(7, "peepholes"),
+    "Pad": _pad,
     "QLinearMatMul": _quantized_product,
     "QuantizeLinear": _quantize,
     # torch-mlir's own fails on 0.

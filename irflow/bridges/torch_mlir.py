@@ -104,4 +104,7 @@ def _limit_memory(process: int, size: int) -> None:
 def _brief(cause: str) -> str:
     if (illegal := _ILLEGAL.match(cause)) is None:
         return cause[:400]
+    if illegal[1].startswith(("constant.", "vtensor.literal")):
+        # It reports the first op that is left, which is then only an operand of the culprit.
+        return "an op that it does not name is not supported, at least in this form"
     return f"{illegal[2] or illegal[1]} is not supported, at least in this form"

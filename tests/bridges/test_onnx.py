@@ -106,6 +106,7 @@ def declared(name, array):
             "float",
         ),
         ("t = Min(a, b) u = Div(t, c) y = ArgMax<axis = 1>(u)", [BYTES, BYTES[1, 2], np.uint8([1, 2, 1, 3])], "int64"),
+        ('pads = Constant<value_ints = [0, 1, 2, 0, 0, 0, 1, 3]>() y = Pad<mode = "wrap">(a, pads)', [IMAGE], "float"),
         ("y = Reciprocal(a)", [np.float32([0, 2])], "float"),
         ("y = Attention<is_causal = 1>(a, a, a)", [IMAGE], "float"),
         (
