@@ -167,7 +167,9 @@ def moving_window(p):
     starts = [p.integers((), -2, min(size + 2, 100), dtype) for size in x.shape]
     sizes = tuple(p.between(1, size) for size in x.shape)
     if p.chance():
-        return p.keep(lax.dynamic_slice(x.array, starts, sizes, allow_negative_indices=False), x.error)
+        # Without the barrier, XLA merges a slice of a slice into one, and clamps only the sum of their starts.
+        window = lax.dynamic_slice(x.array, starts, sizes, allow_negative_indices=False)
+        return p.keep(lax.optimization_barrier(window), x.error)
     update = p.fresh(sizes, x.dtype).array
     return p.keep(lax.dynamic_update_slice(x.array, update, starts, allow_negative_indices=False), x.error)
 

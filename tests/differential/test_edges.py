@@ -247,8 +247,11 @@ SIZES = {
 }
 
 
+_COSTLY = ("many", "uint", "int32", "dropped", "deep")
+
+
 def quick(name, set_up):
-    return name in ("identities", "merged bits") or (set_up == "swiftshader" and "many" not in name)
+    return name in ("identities", "merged bits") or (set_up == "swiftshader" and not name.startswith(_COSTLY))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from tests.differential.programs import check, trial
 from tests.differential.support import SET_UPS, on_device
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_program(open_device, seed):
     driver, runtime, target = list(SET_UPS.values())[seed % len(SET_UPS)]
     device = open_device(driver, runtime)

@@ -31,7 +31,7 @@ def disagreements(device, function, dtype, rows, hide_constants):
     return found
 
 
-@pytest.mark.parametrize("hide_constants", [False, True])
+@pytest.mark.parametrize("hide_constants", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
 def test_integers(device, dtype, hide_constants):
     def ops(at, x, y):
@@ -43,7 +43,7 @@ def test_integers(device, dtype, hide_constants):
     assert not disagreements(device, ops, dtype, rows, hide_constants)
 
 
-@pytest.mark.parametrize("hide_constants", [False, True])
+@pytest.mark.parametrize("hide_constants", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_reals(device, wide, hide_constants):
     def ops(at, x, y):
         made = {name: at.op(name, x, y) for name in (*BINARY, "math.powf", "math.atan2")}

@@ -8,8 +8,9 @@ from jax import export, lax
 
 import irflow
 from irflow.dialects import flow
+from irflow.reference.evaluate import evaluate
 from tests.frontend.hlo.support import assert_same, program, random, single
-from tests.support import lowered, run_reference
+from tests.support import QUICKLY, lowered, run_reference
 
 
 def exported(function, spec="b, n, 4", constraints=()):
@@ -50,10 +51,9 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_exported_functions(name):
-    text = exported(FUNCTIONS[name], constraints=["n >= 2"])
-    for shape in [(1, 2, 4), (3, 19, 4)]:
-        x = random(shape)
-        assert_same(run_reference(text, x), jax.tree.leaves(jax.jit(FUNCTIONS[name])(x)), 1e-4)
+    module = lowered(exported(FUNCTIONS[name], constraints=["n >= 2"]))
+    for x in map(random, [(1, 2, 4), (3, 19, 4)]):
+        assert_same(evaluate(module, [x]), jax.tree.leaves(jax.jit(FUNCTIONS[name], compiler_options=QUICKLY)(x)), 1e-4)
 
 
 @pytest.mark.slow
