@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+import irflow
 from irflow_runtime.files import cache_folder, write_atomically
 
 
@@ -41,8 +42,6 @@ def _exported(name: str, kind: str, inputs: dict[str, NDArray[Any]]) -> Model:
     path = cache_folder() / "models" / versions / f"{name.rpartition('/')[2]}.mlir"
     results = path.with_suffix(".npz")
     if not path.exists():
-        from irflow.bridges.torch import export
-
         torch = import_module("torch")
         model = getattr(import_module("transformers"), kind).from_pretrained(name).eval()
         tensors = {key: torch.from_numpy(array) for key, array in inputs.items()}
@@ -50,6 +49,6 @@ def _exported(name: str, kind: str, inputs: dict[str, NDArray[Any]]) -> Model:
             expected = [result.numpy() for result in model(**tensors).values()]
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez(results, *expected)
-        write_atomically(path, [export(model, **tensors).encode()])
+        write_atomically(path, [irflow.export_torch(model, **tensors).encode()])
     with np.load(results) as saved:
         return Model(path, list(inputs.values()), list(saved.values()))

@@ -28,6 +28,7 @@ from irflow_runtime import (
 
 if TYPE_CHECKING:
     from irflow.bridges.jax import jit
+    from irflow.bridges.torch import export as export_torch
 
 __all__ = [
     "ArgumentError",
@@ -45,6 +46,7 @@ __all__ = [
     "Timing",
     "compile",
     "devices",
+    "export_torch",
     "jit",
     "load",
 ]
@@ -55,6 +57,10 @@ def __getattr__(name: str) -> Any:
         from irflow.bridges.jax import jit
 
         return jit
+    if name == "export_torch":
+        from irflow.bridges.torch import export
+
+        return export
     if name == "__version__":
         from importlib.metadata import version
 

@@ -118,7 +118,9 @@ class Entry:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_atomically(self.artifact.with_suffix(".json"), [json.dumps({"warnings": compiled.warnings}).encode()])
             compiled.module.save(self.artifact)
-            _trim(folder, limit)
+            # Listing the folder can take longer than a compile, so it is done about once in each 64th of the limit.
+            if int(self.artifact.stem[:4], 16) / 0x10000 < max(64 * self.artifact.stat().st_size / limit, 1 / 64):
+                _trim(folder, limit)
 
 
 def _trim(folder: Path, limit: int) -> None:

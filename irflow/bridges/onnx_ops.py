@@ -30,10 +30,17 @@ class _Node:
     proto: Any
     types: Mapping[str, Any]
     constants: Mapping[str, Any]
+    opset: int
 
     def get(self, name: str, default: Any = None) -> Any:
         value = next((onnx.helper.get_attribute_value(a) for a in self.proto.attribute if a.name == name), default)
         return value.decode() if isinstance(value, bytes) else value
+
+    @property
+    def options(self) -> str:
+        """The attributes, in the text syntax."""
+        text = ", ".join(f"{attribute.name} = {self.get(attribute.name)}" for attribute in self.proto.attribute)
+        return text and f"<{text}>"
 
     def has(self, number: int) -> bool:
         return any(self.proto.input[number : number + 1])
@@ -255,9 +262,23 @@ def _widened(node: _Node) -> str | None:
     text = "".join(
         f"w{n} = Cast<to = {onnx.TensorProto.INT32}>(x{n})\n" for n, is_narrow in enumerate(narrow) if is_narrow
     )
-    options = ", ".join(f"{attribute.name} = {node.get(attribute.name)}" for attribute in proto.attribute)
     inputs = ", ".join(f"{'w' if is_narrow else 'x'}{n}" for n, is_narrow in enumerate(narrow))
-    return f"{text} t = {proto.op_type}{options and f'<{options}>'}({inputs}) y = Cast<to = {node.result}>(t)"
+    return f"{text} t = {proto.op_type}{node.options}({inputs}) y = Cast<to = {node.result}>(t)"
+
+
+def _lp_normalization(node: _Node) -> str:
+    """torch-mlir's own gives NaN for a vector of zeros."""
+    axes = [node.get("axis", -1)]
+    return f"""{_ints("axes", axes)} {_number("zero", 0, "x0")}
+        norm = ReduceL{node.get("p", 2)}{"(x0, axes)" if node.opset >= 18 else f"<axes = {axes}>(x0)"}
+        empty = Equal(norm, zero) ratio = Div(x0, norm) y = Where(empty, zero, ratio)"""
+
+
+def _local_response(node: _Node) -> str | None:
+    """Squares of f16 values would overflow."""
+    if node.element(node.proto.input[0]) != onnx.TensorProto.FLOAT16:
+        return None
+    return f"wide = Cast<to = 1>(x0) t = LRN{node.options}(wide) y = CastLike(t, x0)"
 
 
 def _quantized_product(node: _Node) -> None:
@@ -271,6 +292,8 @@ _RULES: dict[str, Callable[[_Node], str | None]] = {
     "DepthToSpace": _depth_to_space,
     "DequantizeLinear": _dequantize,
     "GridSample": _grid_sample,
+    "LpNormalization": _lp_normalization,
+    "LRN": _local_response,
     "LSTM": _without_input(7, "peepholes"),
     "Pad": _pad,
     "QLinearMatMul": _quantized_product,
@@ -301,7 +324,7 @@ def repaired(model: Any, opset: int) -> Any:
     types |= {w.name: onnx.helper.make_tensor_type_proto(w.data_type, w.dims).tensor_type for w in graph.initializer}
     constants = {weight.name: weight for weight in graph.initializer}
     for proto in [proto for proto in graph.node if proto.domain in ("", "ai.onnx")]:
-        node, rule = _Node(proto, types, constants), _RULES.get(proto.op_type)
+        node, rule = _Node(proto, types, constants, opset), _RULES.get(proto.op_type)
         _check_attributes(node)
         if rule is None or (body := rule(node)) is None:
             continue

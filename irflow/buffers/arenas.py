@@ -1,7 +1,6 @@
 """Places constants in pools, and the temporaries of static size in arenas."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -17,7 +16,6 @@ from irflow.ir.scalar import ScalarBuilder
 from irflow.ir.values import main_function, target_of
 
 
-@dataclass(frozen=True)
 class PlanArenas(ModulePass):
     """Replaces allocations by views of a few large buffers. Results keep allocations of their own.
 

@@ -30,7 +30,6 @@ from irflow.ir.values import as_size, constant_array, main_function, target_of
 from irflow_runtime.target import Target
 
 
-@dataclass(frozen=True)
 class Bufferize(ModulePass):
     """Allocates each result, and releases it after its last use.
 

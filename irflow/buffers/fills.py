@@ -1,7 +1,6 @@
 """Gives memory to the tensors that repeat one element, without storing them in the artifact."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, cast
 
 from xdsl.context import Context
@@ -19,7 +18,6 @@ LARGEST_STORED_SPLAT = 4096
 """In bytes. Up to here, storing the elements is cheaper than one more shader and launch."""
 
 
-@dataclass(frozen=True)
 class MaterializeFills(ModulePass):
     """Fills each large splat and `tensor.empty` just before each use, so that the user may overwrite it.
 

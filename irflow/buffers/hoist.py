@@ -1,6 +1,5 @@
 """Moves the work that depends on no argument to load time."""
 
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -14,7 +13,6 @@ from irflow.ir.types import is_tensor, static_shape
 from irflow.ir.values import main_function
 
 
-@dataclass(frozen=True)
 class HoistConstants(ModulePass):
     """Gathers every op that depends on constants alone before a `host.loaded`.
 

@@ -21,7 +21,6 @@ Kind = Family | host.Bytes
 the arena shares memory between families better; dynamic ones need only the same size."""
 
 
-@dataclass(frozen=True)
 class RecycleBuffers(ModulePass):
     """An allocation takes a buffer that was released before it, or else a spare that the loop carries.
 

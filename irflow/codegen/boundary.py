@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -27,7 +26,6 @@ def without_reshapes(value: SSAValue) -> SSAValue:
     return value
 
 
-@dataclass(frozen=True)
 class BufferizeKernels(ModulePass):
     """Values inside a kernel never get memory, so only its boundary changes.
 

@@ -1,7 +1,6 @@
 """Chooses each kernel's schedule: the tuned one if there is one, else the cheapest that a search finds."""
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
@@ -27,7 +26,6 @@ _SEEDS = 4
 """How many of the starting points are followed to the end."""
 
 
-@dataclass(frozen=True)
 class ScheduleKernels(ModulePass):
     """Gives each kernel a `kernel.schedule`. One that is already there is kept, and verified like the others.
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -29,7 +28,6 @@ from irflow_runtime.kernel import GRID_ROW, Count
 from irflow_runtime.target import Target
 
 
-@dataclass(frozen=True)
 class TileKernels(ModulePass):
     """One mechanism for every kernel: a matmul, a softmax and an addition differ only in maps and schedule.
 

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -28,7 +27,6 @@ from irflow.ir.values import outer_loops, shape_of
 Loop = tuple[GenericOp, int]
 
 
-@dataclass(frozen=True)
 class CollapseLoops(ModulePass):
     """Gives a kernel few and long loops, and leaves the reshapes to the host, where they cost nothing.
 

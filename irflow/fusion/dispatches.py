@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -23,7 +22,6 @@ from irflow.ir.types import is_tensor
 from irflow.ir.values import main_function, target_of
 
 
-@dataclass(frozen=True)
 class FormDispatches(ModulePass):
     """Groups generics and scatters into kernels.
 
@@ -115,7 +113,6 @@ def dispatches_by_kernel(module: ModuleOp) -> list[tuple[func.FuncOp, list[flow.
     return [(function, calls[function.sym_name.data]) for function in functions if function.sym_name.data in calls]
 
 
-@dataclass(frozen=True)
 class ShareKernels(ModulePass):
     """Keeps one of each set of identical kernels, as the layers of a model make.
 

@@ -40,7 +40,6 @@ _MAX_COPIES = 32
 """Keeps the pass linear on a long chain of slices that are all read."""
 
 
-@dataclass(frozen=True)
 class FuseElementwise(ModulePass):
     """Merges a generic without reduction loops into its reader, where that repeats no work.
 

@@ -44,7 +44,6 @@ _ARITHMETIC: dict[str, Callable[[Index, Index], Index]] = {
 _DIVISIONS: dict[str, Callable[[Index, int], Index]] = {"arith.divsi": operator.floordiv, "arith.remsi": operator.mod}
 
 
-@dataclass(frozen=True)
 class ReindexReductions(ModulePass):
     """Computes a reduction where a slice, a reversal, a pack or an unpack reads it, and nowhere else.
 

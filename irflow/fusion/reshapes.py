@@ -1,7 +1,6 @@
 """Moves reshapes out from between generics, by changing the generics' loops."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -36,7 +35,6 @@ from irflow.ir.values import main_function, shape_of
 _MAX_ROUNDS = 4
 
 
-@dataclass(frozen=True)
 class DropUnitDimensions(ModulePass):
     """Removes loops and dimensions whose static size is 1. A `?` stays, whatever it is at run time.
 
@@ -66,7 +64,6 @@ def _squeeze(builder: Builder, value: SSAValue) -> SSAValue:
     return reshape(builder, value, [size for size in shape_of(value) if size != 1])
 
 
-@dataclass(frozen=True)
 class ExpandLoops(ModulePass):
     """Splits loops until a producer and its reader see the same dimensions, with no reshape between them.
 

@@ -1,7 +1,6 @@
 """Replaces copies that move nothing by views."""
 
 import math
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -22,7 +21,6 @@ from irflow.ir.values import main_function, shape_of
 from irflow_runtime.kernel import ALIGNMENT
 
 
-@dataclass(frozen=True)
 class FormViews(ModulePass):
     """Turns a contiguous, aligned slice into a view, if the slice would otherwise need a dispatch.
 

@@ -1,7 +1,7 @@
 """Splits a generic that has more operands than one kernel can take."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 from xdsl.context import Context
@@ -24,7 +24,6 @@ _PIECE_WORDS = 24
 _MAX_RESULTS = 8
 
 
-@dataclass(frozen=True)
 class SplitWideGenerics(ModulePass):
     """Makes generics fit the push constants: by their results, and then by storing parts of the expression.
 

@@ -1,7 +1,7 @@
 """Dead code elimination, common subexpression elimination and small folds, for core IR."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 from xdsl.context import Context
@@ -30,7 +30,6 @@ from irflow.ir.types import dynamic_sizes, element_type, static_shape
 from irflow.ir.values import constant_scalar, shape_of, splat_of
 
 
-@dataclass(frozen=True)
 class CleanUp(ModulePass):
     """Removes what is dead or repeated, and moves splats into the bodies that read them.
 

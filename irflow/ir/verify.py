@@ -5,7 +5,6 @@ xDSL's own verifier accepts uses before definitions, wrong yields and impossible
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -37,7 +36,6 @@ _BODY_OPS = {
 _PUSH_CONSTANT_WORDS = 32
 
 
-@dataclass(frozen=True)
 class Verify(ModulePass):
     """Changes nothing. It suits the IR after `lower`, `fuse` and `dispatch`."""
 

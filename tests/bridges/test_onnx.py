@@ -107,6 +107,8 @@ def declared(name, array):
         ),
         ("t = Min(a, b) u = Div(t, c) y = ArgMax<axis = 1>(u)", [BYTES, BYTES[1, 2], np.uint8([1, 2, 1, 3])], "int64"),
         ('pads = Constant<value_ints = [0, 1, 2, 0, 0, 0, 1, 3]>() y = Pad<mode = "wrap">(a, pads)', [IMAGE], "float"),
+        ("y = LpNormalization<axis = 0>(a)", [np.float32([[0, 3], [0, 4]])], "float"),
+        ("y = LRN<size = 3>(a)", [np.full((1, 3, 1, 1), 300, np.float16)], "float16"),
         ("y = Reciprocal(a)", [np.float32([0, 2])], "float"),
         ("y = Attention<is_causal = 1>(a, a, a)", [IMAGE], "float"),
         (

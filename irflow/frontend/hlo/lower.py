@@ -1,7 +1,6 @@
 """The pass that applies the rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 from typing import cast
 
@@ -24,7 +23,6 @@ from irflow.ir.values import main_function
 _DIALECTS = ("stablehlo.", "chlo.")
 
 
-@dataclass(frozen=True)
 class LowerHlo(ModulePass):
     """Turns StableHLO and CHLO into core IR, and makes every integer type signless.
 

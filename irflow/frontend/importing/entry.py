@@ -1,7 +1,5 @@
 """The function to compile, and what its caller sees."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -25,7 +23,6 @@ from irflow.ir.types import signless
 from irflow_runtime.errors import CompileError
 
 
-@dataclass(frozen=True)
 class SelectEntry(ModulePass):
     """Leaves the entry point as the only public function.
 
@@ -95,7 +92,6 @@ def _choose(module: ModuleOp, named: dict[str, FuncOp]) -> FuncOp:
     return named[public[0]]
 
 
-@dataclass(frozen=True)
 class RecordSignature(ModulePass):
     """Keeps on `@main` its type and which arguments are donated, and drops every other annotation.
 

@@ -25,7 +25,6 @@ from irflow.frontend.importing.functions import (
 from irflow.ir import limits
 
 
-@dataclass(frozen=True)
 class InlineCalls(ModulePass):
     """Replaces each call and composite with the function's body, and leaves only the public function, as `@main`.
 

@@ -1,7 +1,6 @@
 """The one op whose meaning depends on XLA's memory layouts. Dumps of optimized HLO are full of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -16,7 +15,6 @@ from irflow.frontend.importing.functions import replace
 from irflow.ir.types import tensor_type
 
 
-@dataclass(frozen=True)
 class ExpandBitcasts(ModulePass):
     """Rewrites `mhlo.bitcast`, which reads one tensor's memory as another's, in terms of elements.
 

@@ -1,7 +1,6 @@
 """4-bit integers, which programs use to store quantised weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -31,7 +30,6 @@ _INDEXED = {f"stablehlo.{name}" for name in ("gather", "dynamic_slice", "dynamic
 _READERS = {f"stablehlo.{name}" for name in ("compare", "convert", "convolution", "dot", "dot_general")}
 
 
-@dataclass(frozen=True)
 class WidenNibbles(ModulePass):
     """Keeps each 4-bit integer in the low half of a byte, as `ml_dtypes` does, and extends it where it is read.
 

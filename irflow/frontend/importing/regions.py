@@ -1,7 +1,5 @@
 """Removes the ops that only group or annotate others."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
 from xdsl.ir import Block, Operation
@@ -22,7 +20,6 @@ _ANNOTATING_CALLS = frozenset(
 _SEVERAL_DEVICES = "this program is split over several devices, and irflow runs on one"
 
 
-@dataclass(frozen=True)
 class InlineRegions(ModulePass):
     """Inlines `mhlo.fusion` and `shard_map` on one device, and drops sharding annotations.
 

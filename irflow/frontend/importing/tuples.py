@@ -1,7 +1,6 @@
 """Replaces tuples with their elements."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, cast
 
@@ -18,7 +17,6 @@ from irflow.frontend.importing.functions import check_types, functions
 _TOKEN_OPS = ("stablehlo.create_token", "stablehlo.after_all")
 
 
-@dataclass(frozen=True)
 class FlattenTuples(ModulePass):
     """Spreads every tuple, in signatures and loops too, over its tensors, depth first. A token is an empty tuple.
 

@@ -3,7 +3,6 @@
 import importlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
 
 from xdsl.context import Context
@@ -34,7 +33,6 @@ from irflow_runtime.errors import CompileError
 _LISTED = 50
 
 
-@dataclass(frozen=True)
 class VerifyProgram(ModulePass):
     """Changes nothing. Lists everything unsupported in one message, or else reports the first ill-typed op.
 

@@ -1,6 +1,5 @@
 """The pass that runs f64 as f32 on targets that lack it."""
 
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -19,7 +18,6 @@ from irflow.ir.values import main_function, target_of
 _NARROW: dict[Attribute, Attribute] = {F64: F32, C128: C64}
 
 
-@dataclass(frozen=True)
 class DemoteFloat64(ModulePass):
     """Where the target has no f64, or `flow.demote_f64` asks for it, computes f64 as f32.
 

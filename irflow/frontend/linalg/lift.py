@@ -1,7 +1,6 @@
 """The pass that turns a program on buffers into one on tensors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -40,7 +39,6 @@ _COPIES = ("memref.copy", "lmhlo.copy", "memref.tensor_store", "bufferization.ma
 _QUERIES = {"memref.load": "tensor.extract", "memref.dim": "tensor.dim", "memref.rank": "tensor.rank"}
 
 
-@dataclass(frozen=True)
 class LiftBuffers(ModulePass):
     """Gives each write to a buffer a tensor of its own, so that the program's dependences become its SSA edges.
 

@@ -1,7 +1,6 @@
 """The pass that lowers linalg, tensor and scalar ops to core IR."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -25,7 +24,6 @@ from irflow.ir.types import I1, I64, INDEX, is_integer, is_tensor, tensor_type
 from irflow.ir.values import constant_scalar, main_function
 
 
-@dataclass(frozen=True)
 class LowerLinalg(ModulePass):
     """Rewrites every linalg and tensor op as generics, reshapes and scatters, and folds size arithmetic.
 

@@ -1,6 +1,5 @@
 """Decides which integers the host computes."""
 
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -18,7 +17,6 @@ from irflow.ir.types import element_type, is_tensor, static_shape
 from irflow.ir.values import constant_scalar, main_function
 
 
-@dataclass(frozen=True)
 class PlaceScalars(ModulePass):
     """Computes on the host the small integer tensors that derive from constants, sizes and loop counters.
 

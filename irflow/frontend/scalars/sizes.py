@@ -2,7 +2,6 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -22,7 +21,6 @@ from irflow.ir.types import Size, dynamic_sizes, is_tensor, static_shape
 from irflow.ir.values import constant_scalar, main_function, shape_of
 
 
-@dataclass(frozen=True)
 class UnifySizes(ModulePass):
     """Folds and numbers the host's integers, and uses what checks and loops say about them.
 

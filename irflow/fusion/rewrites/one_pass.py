@@ -1,6 +1,5 @@
 """Merges reductions that wait for each other into one pass: softmax, attention and variance."""
 
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -31,7 +30,6 @@ _SHORT_ROW = {True: 255, False: 4096}
 """By `Target.software`. Such a row stays in registers between the passes, which then cost nothing."""
 
 
-@dataclass(frozen=True)
 class FuseAttention(ModulePass):
     """Attention becomes one reduction over the keys, so that the matrix of scores never exists.
 
@@ -55,7 +53,6 @@ class FuseAttention(ModulePass):
         eliminate_dead_code(op)
 
 
-@dataclass(frozen=True)
 class FuseStatistics(ModulePass):
     """A long row is read once for its maximum and its sum of exponentials, or for its mean and its variance.
 

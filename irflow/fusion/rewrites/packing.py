@@ -1,7 +1,7 @@
 """Lays out the operands of contractions in the order in which kernels read them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -33,7 +33,6 @@ _RUN_TIME_REUSE, _RUN_TIME_BYTES = 1024, 1 << 22
 """On a CPU, an operand that outgrows the cache and is read this often repays a copy."""
 
 
-@dataclass(frozen=True)
 class PackOperands(ModulePass):
     """Cuts an operand into panels, each of which a workgroup then reads from start to end.
 

@@ -40,7 +40,6 @@ _DYNAMIC_CHUNK = 1 << 13
 _ALIGNMENT = 16
 
 
-@dataclass(frozen=True)
 class SplitReductions(ModulePass):
     """Cuts one loop of a reduction into chunks, which are reduced side by side and then combined in order.
 

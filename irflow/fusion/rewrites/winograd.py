@@ -34,7 +34,6 @@ _DISPATCH = 1 << 21
 _MARGIN = 0.8
 
 
-@dataclass(frozen=True)
 class UseWinograd(ModulePass):
     """A 3×3 convolution of stride 1, in any layout, becomes 16 matrix products between three transforms.
 
