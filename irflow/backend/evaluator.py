@@ -264,7 +264,11 @@ class Evaluator:
         def arm(number: int) -> list[int]:
             return [part for block in op.regions[number].blocks for parts in self.run(block) for part in parts]
 
-        ids = self.builder.branch(self.parts(op.cond)[0], self._part_types(op.results), lambda: arm(0), lambda: arm(1))
+        [condition] = self.parts(op.cond)
+        if not op.false_region.blocks:
+            self.builder.replace_if(condition, [], [], lambda: arm(0))
+            return []
+        ids = self.builder.branch(condition, self._part_types(op.results), lambda: arm(0), lambda: arm(1))
         return self._grouped(ids, op.results)
 
     def _while(self, op: scf.WhileOp) -> list[Parts]:

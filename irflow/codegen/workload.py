@@ -20,6 +20,7 @@ _WEIGHTS = {
     **dict.fromkeys(("arith.divsi", "arith.remsi", "arith.floordivsi"), 30),
     **dict.fromkeys(("math.absf", "math.fma", "math.floor", "math.ceil", "math.copysign"), 1),
     **dict.fromkeys(("complex.create", "complex.re", "complex.im", "arith.bitcast", "arith.index_cast"), 0),
+    **dict.fromkeys(("math.sin", "math.cos", "math.tan"), 250),
     "arith.remf": 100,
     "scf.for": 20,
     "scf.while": 20,

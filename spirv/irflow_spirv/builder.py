@@ -136,22 +136,25 @@ class Builder(Declarations):
             yield
         self._continue_at(merge)
 
+    def replace_if(self, condition: int, types: Ids, values: Ids, arm: Callable[[], Ids]) -> list[int]:
+        """What `arm` returns where `condition` holds, and `values` elsewhere."""
+        if condition in self.known:
+            return list(arm() if self.known[condition] else values)
+        before = self._label
+        with self.when(condition):
+            triples, after = list(zip(types, arm(), values, strict=True)), self._label
+        return [self.emit(Op.Phi, type_, new, after, old, before) for type_, new, old in triples]
+
     def branch(self, condition: int, types: Ids, then: Callable[[], Ids], otherwise: Callable[[], Ids]) -> list[int]:
-        """`if` and `else`; each arm returns values of `types`. A constant condition builds only its arm."""
+        """`if` and `else`; each arm returns values of `types`. A constant condition builds only its arm.
+
+        The arms are two selections in a row: SwiftShader's compile time and memory double with each
+        selection in a loop that has two arms.
+        """
         if condition in self.known:
             return list(then() if self.known[condition] else otherwise())
-        labels, merge = (self.new_id(), self.new_id()), self.new_id()
-        self.effect(Op.SelectionMerge, merge, 0)
-        self.effect(Op.BranchConditional, condition, *labels)
-        incoming: list[list[int]] = [[] for _ in types]
-        for label, arm in zip(labels, (then, otherwise), strict=True):
-            self._begin(label)
-            with self._scope(False):
-                for sources, value in zip(incoming, arm(), strict=True):
-                    sources += (value, self._label)
-            self.effect(Op.Branch, merge)
-        self._begin(merge)
-        return [self.emit(Op.Phi, type_, *sources) for type_, sources in zip(types, incoming, strict=True)]
+        values = self.replace_if(condition, types, [self.constant(Op.ConstantNull, type_) for type_ in types], then)
+        return self.replace_if(self.pure(Op.LogicalNot, self.bool, condition), types, values, otherwise)
 
     def _loop_header(
         self, types: Ids, initial: Ids, control: LoopControl

@@ -44,6 +44,21 @@ def test_tiled_ir_parses_back_and_runs(name, device):
         assert_matches(device.load(compilation.emit())(*arrays), fn, arrays)
 
 
+def test_many_branches_in_a_loop(device):
+    """Each cosine has a branch. With two arms each, SwiftShader would take 2**48 steps to compile them."""
+    x = normal(8, 96)
+    x[3, 5] = 1e6
+    with Compilation(jax_text(lambda x: jnp.cos(x).sum(1), x), "cpu") as compilation:
+        [function] = kernels_of(compilation.run("bufferize"))
+        schedule = Schedule((4,), (2,), (2,), (0, TEAM), 1, (-1, -1), ((24,), ()))
+        function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(schedule)
+        module = compilation.emit()
+    shader = tools.disassemble(module.kernels[0].spirv)
+    selections = re.findall(r"OpSelectionMerge (%\w+).*\n.*OpBranchConditional \S+ \S+ (%\w+)", shader)
+    assert selections and all(merge == otherwise for merge, otherwise in selections)
+    np.testing.assert_allclose(np.asarray(device.load(module)(x)[0]), np.cos(x).sum(1), atol=1e-4)
+
+
 def test_a_loop_that_lanes_leave_at_different_times(any_device):
     """SwiftShader gives a lane that leaves a bottom-tested loop early the values of a later round."""
     x = np.arange(3 * 37, dtype=np.int32).reshape(3, 37)

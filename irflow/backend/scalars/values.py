@@ -119,9 +119,7 @@ def _rebuilt(models: Sequence[Value], ids: Sequence[int]) -> list[Any]:
 
 def replace_if(condition: Bool, values: Sequence[Value], rare: Callable[[], Sequence[Value]]) -> list[Any]:
     """`rare()` where `condition` holds, computed in a branch, and `values` elsewhere."""
-    return _rebuilt(
-        values, condition.b.branch(condition.id, _types(values), lambda: _ids(rare()), lambda: _ids(values))
-    )
+    return _rebuilt(values, condition.b.replace_if(condition.id, _types(values), _ids(values), lambda: _ids(rare())))
 
 
 def repeat(initial: Sequence[Value], step: Callable[..., tuple[Sequence[Value], Bool]]) -> list[Any]:
