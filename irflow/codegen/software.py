@@ -47,16 +47,17 @@ class Code(NamedTuple):
     """In thousands. Drivers compare loads with each other."""
 
 
-# SwiftShader and lavapipe 26 on a Xeon, from `benchmarks/calibrate.py`. What it finds free has a small price.
-_FOUR_LANES = Run(0.2, 11, 5.8, 6.4, 2.1, 1, 5.7, 4, 860, 0.38, 1000), Code(29, 260, 50, 100, 4100, 1900)
+# SwiftShader and lavapipe 26 on a Xeon: the fit of `benchmarks/calibrate.py`, corrected by races of near rivals.
+_FOUR_LANES = Run(0.2, 8.5, 5, 8, 2.6, 1, 2.0, 10, 900, 0.1, 300), Code(29, 260, 50, 100, 4100, 1900)
 _EIGHT_LANES = Run(0.075, 5.1, 0.83, 10, 3.3, 3.1, 0.88, 2, 100, 0.13, 150), Code(20, 810, 430, 200, 3100, 760)
 _THREADS = 8
 _CALLS = 1000
 """The driver's compile time is spread over this many calls."""
 _PATIENCE = (0.9e6, 1.6e6)
 """Microseconds of compile time beyond which speed hardly makes up for more: among many kernels, and for one alone."""
-_CACHED_INSTRUCTIONS = 4000
-_WORD_INSTRUCTIONS = 8
+_CACHED_INSTRUCTIONS = 2000
+_WORD_INSTRUCTIONS = 40, 8
+"""The code that moves one word, on four lanes and on eight."""
 _LINE_WORDS = 16
 
 
@@ -117,7 +118,7 @@ class SoftwareModel:
         carried = work.accumulators(unrolled) if stage.role is Role.REDUCE else 0
         rounds = sum(math.prod(trips[: loop + 1]) for loop in stage.inner if trips[loop] > 1)
         combined = carried * schedule.team if divided else 0
-        body = size + _WORD_INSTRUCTIONS * sum(written)
+        body = size + _WORD_INSTRUCTIONS[self.lanes > 4] * sum(written)
         run = Run(
             arithmetic,
             moved[0] + combined,
