@@ -72,7 +72,8 @@ def samples(device: irflow.Device):
                 search = Search(Structure.of(function), device.target)
                 function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(schedule := _wander(search, rng))
                 module = compilation.emit()
-            stages = SoftwareModel(search.workload, device.target, 1).counts(schedule)
+            model = SoftwareModel(search.workload, device.target, 1)
+            stages, subgroups = model.counts(schedule), model.subgroups(schedule) * search.workload.workgroups(schedule)
             run, code = (np.sum(counts, 0) for counts in zip(*stages, strict=True))
             start = time.process_time()
             with device.load(module) as program:
@@ -80,7 +81,7 @@ def samples(device: irflow.Device):
                 first, seconds = time.process_time() - start, _seconds(program, arrays)
             pace = _seconds(yardstick, [square] * 2)
             print(f"{workload.name}: {seconds * 1e3:.2f} ms, {first:.2f} s, {pace * 1e3:.2f} ms {schedule}", flush=True)
-            yield run * search.workload.workgroups(schedule), seconds * 1e9, code, (first - seconds) * 1e6, pace
+            yield run * subgroups, seconds * 1e9, code, (first - seconds) * 1e6, pace
 
 
 def fit(counts: np.ndarray, times: np.ndarray) -> tuple[list[float], float]:

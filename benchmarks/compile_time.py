@@ -17,10 +17,10 @@ from benchmarks import peers, workloads
 COMPILE = """
 import sys, time, pathlib, irflow, irflow_runtime.target
 target = irflow_runtime.target.Target.from_json(sys.argv[2])
-for _ in range(int(sys.argv[3])):
+for _ in range(2):
     start = time.perf_counter()
     irflow.compile(pathlib.Path(sys.argv[1]), target, cache=False)
-print(time.perf_counter() - start)
+    print(time.perf_counter() - start)
 """
 FIRST_RESULT = """
 import sys, pathlib, numpy, irflow
@@ -45,13 +45,13 @@ def report(device: irflow.Device, index: int, turns: int) -> None:
     target = device.target.to_json()
     with tempfile.TemporaryDirectory() as name:
         source, inputs = Path(name, "program.mlir"), Path(name, "inputs.npz")
-        print("\n| compile, s | irflow.compile | whole process | iree-compile |\n|---|--:|--:|--:|")
+        print("\n| compile, s | irflow, first in a process | irflow, later | iree-compile |\n|---|--:|--:|--:|")
         for workload in (make() for make in workloads.SUITES["regular"]):
             source.write_text(workload.text)
             times = []
             for _ in range(turns):
-                whole, printed = _python(COMPILE, source, target, 1)
-                times.append((float(printed), whole, peers.iree_compile(source, Path(name, "module.vmfb"))))
+                first, later = map(float, _python(COMPILE, source, target)[1].split())
+                times.append((first, later, peers.iree_compile(source, Path(name, "module.vmfb"))))
             medians = " | ".join(f"{statistics.median(side):.2f}" for side in zip(*times, strict=True))
             print(f"| {workload.name} | {medians} |", flush=True)
 
@@ -64,7 +64,7 @@ def report(device: irflow.Device, index: int, turns: int) -> None:
         seconds = []
         for layers in (6, 60):
             source.write_text(workloads.encoder(layers, 128, 64, 256).text)
-            seconds.append(min(float(_python(COMPILE, source, target, 2)[1]) for _ in range(turns)))
+            seconds.append(min(float(_python(COMPILE, source, target)[1].split()[1]) for _ in range(turns)))
         print(f"Compiling 60 layers takes {seconds[1] / seconds[0]:.1f}× as long as 6, imports left out")
 
     for tokens in (2048, 4096):

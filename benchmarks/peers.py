@@ -11,22 +11,22 @@ from pathlib import Path
 
 import numpy as np
 
-PATIENCE = 150
-"""Seconds that one command of a peer may take, the driver's compile time included."""
+PATIENCE = 45
+"""Seconds that one command of a peer may take, the driver's compile time included. A model gets four times that."""
 
 
 class PeerError(Exception):
     """The peer cannot run this program."""
 
 
-def _tool(name: str, *arguments: str) -> str:
+def _tool(name: str, *arguments: str, patience: int = PATIENCE) -> str:
     # The installed command is a wrapper, so it gets a process group in which its child can be stopped too.
     command, pipe = [Path(sys.executable).with_name(name), *arguments], subprocess.PIPE
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, process_group=0) as process:
         try:
-            output, _ = process.communicate(timeout=PATIENCE)
+            output, _ = process.communicate(timeout=patience)
         except subprocess.TimeoutExpired:
-            raise PeerError(f"no result in {PATIENCE} s") from None
+            raise PeerError(f"no result in {patience} s") from None
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -35,31 +35,33 @@ def _tool(name: str, *arguments: str) -> str:
     return output
 
 
-def iree_compile(source: Path, module: Path) -> float:
+def iree_compile(source: Path, module: Path, patience: int = PATIENCE) -> float:
     """Returns the seconds that it took."""
     start = time.perf_counter()
-    _tool("iree-compile", "--iree-hal-target-device=vulkan", str(source), "-o", str(module))
+    _tool("iree-compile", "--iree-hal-target-device=vulkan", str(source), "-o", str(module), patience=patience)
     return time.perf_counter() - start
 
 
 class Iree:
     def __init__(self, source: Path, inputs: Sequence[np.ndarray], folder: Path, device: int) -> None:
-        self.folder = folder
-        iree_compile(source, folder / "module.vmfb")
-        self.arguments = [f"--module={folder}/module.vmfb", f"--device=vulkan://{device}", "--function=main"]
+        self.folder, self.patience = folder, PATIENCE * (4 if source.stat().st_size > 1 << 20 else 1)
+        address = _tool("iree-run-module", "--list_devices=vulkan").split()[device]
+        iree_compile(source, folder / "module.vmfb", self.patience)
+        self.arguments = [f"--module={folder}/module.vmfb", f"--device={address}", "--function=main"]
         for number, array in enumerate(inputs):
             np.save(folder / f"{number}.npy", array)
             self.arguments.append(f"--input=@{folder}/{number}.npy")
 
     def results(self, count: int) -> list[np.ndarray]:
         paths = [self.folder / f"result{number}.npy" for number in range(count)]
-        _tool("iree-run-module", *self.arguments, *(f"--output=@{path}" for path in paths))
+        _tool("iree-run-module", *self.arguments, *(f"--output=@{path}" for path in paths), patience=self.patience)
         return [np.load(path) for path in paths]
 
     def times(self, seconds: float) -> list[float]:
         """Warm calls, with the inputs on the device."""
         options = ["--benchmark_format=json", "--benchmark_repetitions=3", "--benchmark_min_warmup_time=0.01"]
-        report = _tool("iree-benchmark-module", *self.arguments, *options, f"--benchmark_min_time={seconds / 3}s")
+        options.append(f"--benchmark_min_time={seconds / 3}s")
+        report = _tool("iree-benchmark-module", *self.arguments, *options, patience=self.patience)
         return [run["real_time"] / 1e3 for run in json.loads(report)["benchmarks"] if run["run_type"] == "iteration"]
 
 

@@ -1,10 +1,13 @@
-"""Schedules for drivers that run shaders on the CPU: a workgroup is one SIMD register, and loads dominate."""
+"""Schedules for drivers that run shaders on the CPU: a subgroup is one SIMD register, and loads dominate."""
 
 import math
 import operator
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
+from irflow.codegen.geometry import group_size
 from irflow.codegen.space import moves, plain_schedule, with_rows_in_registers, with_team
 from irflow.codegen.structure import Role
 from irflow.codegen.workload import Access, StageWork, Workload, distinct, repeats
@@ -13,7 +16,7 @@ from irflow_runtime.target import Target
 
 
 class Run(NamedTuple):
-    """What a workgroup does; or the nanoseconds that each such thing takes."""
+    """What a subgroup does; or the nanoseconds that each such thing takes."""
 
     arithmetic: float
     gathers: float
@@ -25,6 +28,8 @@ class Run(NamedTuple):
     """One serves a whole vector."""
     lines: float
     """Cache lines, counting again one that another workgroup has used a part of."""
+    misses: float
+    """Lines of large tensors that come too early in a workgroup's run of memory for the prefetcher to have them."""
     carries: float
     """Values taken round a loop."""
     iterations: float
@@ -48,17 +53,19 @@ class Code(NamedTuple):
 
 
 # SwiftShader and lavapipe 26 on a Xeon: the fit of `benchmarks/calibrate.py`, corrected by races of near rivals.
-_FOUR_LANES = Run(0.2, 8.5, 5, 8, 2.6, 1, 2.0, 10, 900, 0.1, 300), Code(29, 260, 50, 100, 4100, 1900)
-_EIGHT_LANES = Run(0.075, 5.1, 0.83, 10, 3.3, 3.1, 0.88, 2, 100, 0.13, 150), Code(20, 810, 430, 200, 3100, 760)
+_FOUR_LANES = Run(0.2, 5.5, 4, 5.5, 2.6, 1, 50, 2.0, 10, 900, 0.15, 300), Code(29, 260, 50, 100, 4100, 1900)
+_EIGHT_LANES = Run(0.075, 5.1, 0.83, 10, 3.3, 3.1, 10, 0.88, 2, 100, 0.13, 150), Code(20, 810, 430, 200, 3100, 760)
 _THREADS = 8
 _CALLS = 1000
 """The driver's compile time is spread over this many calls."""
 _PATIENCE = (0.9e6, 1.6e6)
 """Microseconds of compile time beyond which speed hardly makes up for more: among many kernels, and for one alone."""
-_CACHED_INSTRUCTIONS = 2000
-_WORD_INSTRUCTIONS = 40, 8
-"""The code that moves one word, on four lanes and on eight."""
-_LINE_WORDS = 16
+_CACHED_INSTRUCTIONS, _WORD_INSTRUCTIONS = (800, 4000), (40, 8)
+"""On four lanes and on eight: the code that a loop can hold at full speed, and the code that moves one word."""
+_LINE_WORDS, _UNPREFETCHED_LINES = 16, 3
+_ENTRY = 4
+"""A subgroup finds its place in about as long as this many iterations take."""
+_CACHED_BYTES = 1 << 19
 
 
 def _total(counts: tuple[float, ...], prices: tuple[float, ...]) -> float:
@@ -83,7 +90,23 @@ class SoftwareModel:
         yield from with_team(workload, plain_schedule(workload, [1] * len(order), order), self.lanes)
 
     def moves(self, schedule: Schedule) -> Iterator[Schedule]:
-        return moves(self.workload, schedule)
+        yield from moves(self.workload, schedule)
+        # The subgroups of a workgroup run one after another, so more of them make longer runs of memory.
+        busy = [loop for loop, count in enumerate(schedule.workitems) if count > 1]
+        for factor in (2, 4, 16) if schedule.team == 1 and len(busy) == 1 and busy[0] in self._streams else ():
+            yield replace(schedule, workitems=tuple(count * factor if count > 1 else 1 for count in schedule.workitems))
+
+    @cached_property
+    def _streams(self) -> set[int]:
+        """The outer loops along which no access jumps."""
+        jumps = {
+            outer
+            for work in self.workload.stages
+            for access, _ in work.accesses
+            for loop, outer in enumerate(work.stage.outer)
+            if dict(access.strides).get(loop, 0) not in (-1, 0, 1)
+        }
+        return set(range(len(self.workload.extents))) - jumps
 
     def adapt(self, schedule: Schedule) -> Schedule:
         return schedule
@@ -91,9 +114,12 @@ class SoftwareModel:
     def cost(self, schedule: Schedule) -> float:
         stages = self.counts(schedule)
         time = sum(_total(run, self.run_prices) for run, _ in stages)
-        time *= self.workload.workgroups(schedule) + _THREADS / 2
+        time *= self.subgroups(schedule) * (self.workload.workgroups(schedule) + _THREADS / 2)
         compiling = sum(_total(code, self.code_prices) for _, code in stages)
         return (time + 1000 * compiling / _CALLS) * (1 + (compiling / self.patience) ** 4 / 8)
+
+    def subgroups(self, schedule: Schedule) -> int:
+        return -(-group_size(schedule) // self.lanes)
 
     def counts(self, schedule: Schedule) -> list[tuple[Run, Code]]:
         return [self._stage(schedule, number, work) for number, work in enumerate(self.workload.stages)]
@@ -104,7 +130,7 @@ class SoftwareModel:
         if divided := schedule.team > 1 and schedule.team_loops[number] >= 0:
             lanes.add(stage.inner[schedule.team_loops[number]])
         arithmetic, size = work.instructions(unrolled, trips)
-        moved, written, addresses, lines = [0.0] * 3, [0.0] * 3, 0.0, 0.0
+        moved, written, addresses, lines, misses = [0.0] * 3, [0.0] * 3, 0.0, 0.0, 0.0
         for access, copies in self.workload.accesses(schedule, number):
             loops = [loop for loop, _ in access.strides]
             count, run = distinct(access, unrolled)
@@ -113,12 +139,15 @@ class SoftwareModel:
             kind, times = 2 if access.stores else lanes.isdisjoint(loops), repeats(loops, trips)
             moved[kind] += words * times
             written[kind] += words
-            lines += words * times * (1 if kind == 1 else self.lanes) / _words_of_a_line(access, work, schedule)
+            touched, span = words * times * (1 if kind == 1 else self.lanes), _contiguous_words(access, work, schedule)
+            lines += touched / min(span, _LINE_WORDS)
+            if len(loops) == len(work.extents) and math.prod(work.extents) * access.bytes > _CACHED_BYTES:
+                misses += touched / max(span / _UNPREFETCHED_LINES, min(span, _LINE_WORDS))
             addresses += words * times / (4 if length % 16 == 0 and access.aligned else 1)
         carried = work.accumulators(unrolled) if stage.role is Role.REDUCE else 0
         rounds = sum(math.prod(trips[: loop + 1]) for loop in stage.inner if trips[loop] > 1)
         combined = carried * schedule.team if divided else 0
-        body = size + _WORD_INSTRUCTIONS[self.lanes > 4] * sum(written)
+        body = size / 2 + _WORD_INSTRUCTIONS[self.lanes > 4] * sum(written)
         run = Run(
             arithmetic,
             moved[0] + combined,
@@ -126,11 +155,12 @@ class SoftwareModel:
             moved[2],
             addresses,
             lines,
+            misses,
             rounds * carried,
-            rounds,
+            rounds + _ENTRY * (number == 0),
             combined > 0,
-            max(body - _CACHED_INSTRUCTIONS, 0) * math.prod(trips),
-            number == 0,
+            max(body - _CACHED_INSTRUCTIONS[self.lanes > 4], 0) * math.prod(trips),
+            (number == 0) / self.subgroups(schedule),
         )
         copies = work.copies(schedule, number)
         size += carried * sum(count > 1 for count in trips)
@@ -140,11 +170,11 @@ class SoftwareModel:
         return run, Code(*(copies * count for count in (size, *written, pressure, pairs)))
 
 
-def _words_of_a_line(access: Access, work: StageWork, schedule: Schedule) -> float:
-    """How much of each cache line one workgroup uses."""
+def _contiguous_words(access: Access, work: StageWork, schedule: Schedule) -> float:
+    """The length of the runs of memory that one workgroup uses."""
     span = 1
     for stride, loop in sorted((abs(stride), loop) for loop, stride in access.strides if stride):
         outer = work.stage.outer[loop] if loop < len(work.stage.outer) else -1
         steps = work.extents[loop] if outer < 0 else schedule.workitems[outer] * schedule.registers[outer]
         span += stride * (steps - 1) * (stride <= span)
-    return min(max(span * access.bytes / 4, 1), _LINE_WORDS)
+    return max(span * access.bytes / 4, 1)
