@@ -126,7 +126,7 @@ def dilated(size: Index, dilation: Extent) -> Index:
 
 
 def pad(
-    builder: Builder,
+    b: SizedBuilder,
     x: SSAValue,
     fill: SSAValue,
     low: Sequence[Extent],
@@ -136,7 +136,6 @@ def pad(
     """`stablehlo.pad`; `fill` is a tensor of rank 0."""
     if all(static(amount) == 0 for amount in (*low, *high, *interior)):
         return x
-    b = SizedBuilder.of(builder)
     spans = [dilated(size, gap + 1) for size, gap in zip(b.shape(x), interior, strict=True)]
     shape = [span + before + after for span, before, after in zip(spans, low, high, strict=True)]
     for extent in (*shape, *interior):

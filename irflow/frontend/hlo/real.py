@@ -19,7 +19,7 @@ def primitive(name: str) -> Function:
 
 
 exp, expm1, log, log1p, sqrt = map(primitive, ("exp", "expm1", "log", "log1p", "sqrt"))
-sin, cos, tan, sinh, cosh, tanh = map(primitive, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
+sin, cos, tan, sinh, cosh = map(primitive, ("sin", "cos", "tan", "sinh", "cosh"))
 atan2, asinh, powf = map(primitive, ("atan2", "asinh", "powf"))
 floor, roundeven = map(primitive, ("floor", "roundeven"))
 

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ComplexType
 from xdsl.ir import Attribute, Region, SSAValue
 
 from irflow.dialects.stablehlo import attributes as attrs
+from irflow.frontend.algorithms.common import Combiner
 from irflow.frontend.algorithms.scan import scan
 from irflow.frontend.hlo import regions
 from irflow.frontend.hlo.complex import Complex, is_complex
@@ -18,11 +19,9 @@ from irflow.frontend.hlo.site import Rule, Site
 from irflow.frontend.hlo.sizes import Extent, SizedBuilder, static
 from irflow.ir.builder import Body
 from irflow.ir.index import Index
-from irflow.ir.scalar import Scalar, ScalarBuilder
+from irflow.ir.scalar import Scalar
 from irflow.ir.types import I1, Size, element_type
 from irflow.ir.values import shape_of, splat_of
-
-Combiner = Callable[[ScalarBuilder, Sequence[Scalar], Sequence[Scalar]], Sequence[Scalar]]
 
 _SHORT_SCAN = 16
 """Up to this length, folding each window by itself is as fast as a scan."""

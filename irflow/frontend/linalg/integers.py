@@ -138,7 +138,7 @@ class HostIntegers:
         return self._holders.setdefault((self.of(value), value.type), value)
 
     def assume_equal(self, left: Index, right: Index) -> None:
-        """From here on, the later of the two stands for the earlier."""
+        """From here on, the earlier of the two stands for both."""
         for one, other in ((left, right), (right, left)):
             if one.bare is not None and all(number < one.bare for number in other.variables()):
                 self._equal[one.bare] = other

@@ -1,6 +1,5 @@
 """Scalar ops: those that core IR has are copied, and the others are written in terms of them."""
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -16,7 +15,7 @@ from irflow.dialects import syntax
 from irflow.dialects.index import AS_ARITH
 from irflow.frontend.hlo import complex as complex_math
 from irflow.frontend.hlo.complex import Complex
-from irflow.frontend.hlo.real import high_product
+from irflow.frontend.hlo.real import high_product, is_finite, is_inf, is_nan
 from irflow.ir import affine
 from irflow.ir.builder import index_ops
 from irflow.ir.index import INT32_MAX, INT32_MIN, Index
@@ -140,9 +139,9 @@ EXPANSIONS: dict[str, Expansion] = {
     "arith.mului_extended": _wide_product,
     "arith.mulsi_extended": _wide_product,
     "math.clampf": lambda b, op, x, low, high: x.minimum(high).maximum(low),
-    "math.isnan": lambda b, op, x: x.differs(x),
-    "math.isinf": lambda b, op, x: abs(x).equals(math.inf),
-    "math.isfinite": lambda b, op, x: abs(x) < math.inf,
+    "math.isnan": lambda b, op, x: is_nan(x),
+    "math.isinf": lambda b, op, x: is_inf(x),
+    "math.isfinite": lambda b, op, x: is_finite(x),
     "tensor.bitcast": lambda b, op, x: x.bitcast(result_element(op)),
 }
 CORE = {
