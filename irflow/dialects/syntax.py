@@ -10,7 +10,7 @@ an IRDL op. It prints in the generic form, and its lowering checks it.
 | `#name` | A list such as `[0, %i]`, whose values become the next operands |
 | `{}`, `region` | An optional dictionary of attributes; a region |
 | `T0`, `T1`, ... | The type of that operand |
-| `R`, `F`, `_` | A result type; a function type; any type |
+| `R`, `F` | A result type; a function type |
 | `<word ... >` | A group that is there if its first word is |
 """
 
@@ -111,8 +111,6 @@ def _read_word(parser: Parser, parts: Parts, word: str) -> None:
             _expect_type(parser, parts.operands[int(number)], parser.parse_type())
         case "R", "":
             parts.results.append(parser.parse_type())
-        case "_", "":
-            parser.parse_type()
         case "F", "":
             signature = parser.parse_function_type()
             _expect_types(parser, parts.operands, signature.inputs.data)

@@ -48,9 +48,9 @@ class CollapseLoops(ModulePass):
                 kept = sorted(
                     {
                         n
-                        for op in nests
-                        for loop, n in enumerate(outer_loops(op))
-                        if n >= 0 and (op, loop) not in followers
+                        for generic in nests
+                        for loop, n in enumerate(outer_loops(generic))
+                        if n >= 0 and (generic, loop) not in followers
                     }
                 )
                 for generic, nest in nests.items():

@@ -28,6 +28,7 @@ ASSUMED_SIZE = 256
 """What a `?` counts for."""
 
 _EXPENSIVE = 8
+_TRANSCENDENTAL = 12
 _SIMPLE_MATH = {f"math.{name}" for name in ("absf", "absi", "ceil", "copysign", "floor", "fma", "roundeven", "trunc")}
 _DIVISIONS = {
     f"arith.{name}"
@@ -60,7 +61,7 @@ def op_cost(op: Operation) -> float:
     if op.name in _DIVISIONS and constant_scalar(op.operands[1]) is None:
         return _EXPENSIVE
     if op.name.startswith("math.") and op.name not in _SIMPLE_MATH:
-        return 12
+        return _TRANSCENDENTAL
     # The code generator folds or hoists most arithmetic on positions, and the tests of them.
     return 0.25 if op.operands[0].type in (INDEX, I1) else 1
 

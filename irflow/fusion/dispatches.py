@@ -17,6 +17,7 @@ from irflow.fusion.graph import Graph, storage_of
 from irflow.fusion.grouping import Group, Grouping
 from irflow.fusion.outlining import outline
 from irflow.ir.cleanup import eliminate_dead_code
+from irflow.ir.control import blocks_of
 from irflow.ir.rewriting import before_reshapes, captured, erase, fingerprint
 from irflow.ir.types import is_tensor
 from irflow.ir.values import main_function, target_of
@@ -62,7 +63,7 @@ class _Former:
                 if ops and (waits or op.next_op is None or (op.regions and any(map(is_tensor, op.results)))):
                     self._form(ops, aliases, block, op)
                     ops, aliases = [], {}
-                for inner in (inner for region in op.regions for inner in region.blocks):
+                for inner in blocks_of(op):
                     self.visit(inner)
 
     def _form(

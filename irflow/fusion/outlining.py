@@ -14,6 +14,7 @@ from irflow.fusion.costs import op_cost
 from irflow.fusion.graph import Node
 from irflow.fusion.legality import Layout
 from irflow.ir.builder import Builder
+from irflow.ir.control import blocks_of
 from irflow.ir.rewriting import before_reshapes, fused_location, is_uniform, reshape
 from irflow.ir.types import Size, dynamic_sizes, is_tensor
 from irflow.ir.values import shape_of
@@ -90,7 +91,7 @@ class _KernelBody:
                     op.operands[position] = constants[value]
                 else:
                     op.operands[position] = self._tensor(value) if is_tensor(value) else self._scalar(value)
-            for inner in (inner for region in op.regions for inner in region.blocks):
+            for inner in blocks_of(op):
                 self._capture(inner, top, inside, constants)
             inside.update(op.results)
 

@@ -48,7 +48,7 @@ class DropUnitDimensions(ModulePass):
         for inner in list(main_function(op).walk()):
             if isinstance(inner, GenericOp) and any(1 in static_shape(value) for value in inner.operands):
                 nest = Nest.read(inner)
-                split_loops(inner, nest, {loop: () for loop, extent in enumerate(nest.extents) if extent == 1})
+                _split_loops(inner, nest, {loop: () for loop, extent in enumerate(nest.extents) if extent == 1})
             elif isinstance(inner, flow.ScatterOp) and 1 in static_shape(inner.updates):
                 builder = Builder.at(inner)
                 inner.operands = [inner.destination, *(_squeeze(builder, value) for value in inner.operands[1:])]
@@ -92,7 +92,7 @@ class ExpandLoops(ModulePass):
                         if _can_split(nest, loop, factors) and all(map(sizes.holds, dynamic_sizes(factors)))
                     }
                     if splits:
-                        split_loops(generic, nest, splits)
+                        _split_loops(generic, nest, splits)
                         changed = True
             if not changed:
                 break
@@ -188,7 +188,7 @@ def _can_split(nest: Nest, loop: int, factors: Sequence[Size]) -> bool:
     )
 
 
-def split_loops(op: GenericOp, nest: Nest, splits: Splits) -> None:
+def _split_loops(op: GenericOp, nest: Nest, splits: Splits) -> None:
     """Replaces each loop by its factors, and reshapes the operands to match. Unit dimensions go too."""
     extents, reduces, parts = list[Size](), list[bool](), list[range]()
     for loop, extent in enumerate(nest.extents):

@@ -16,11 +16,13 @@ from xdsl.passes import ModulePass
 
 from irflow.diagnostics import error_at
 from irflow.dialects import flow
+from irflow.ir.control import blocks_of
 from irflow.ir.index import Index, delinearize, linearize
 from irflow.ir.nest import Nest, loop_variables
 from irflow.ir.rewriting import before_reshapes, captured, is_uniform
 from irflow.ir.types import I64, Size, byte_size, dynamic_sizes, element_type, is_integer, is_tensor, static_shape
 from irflow.ir.values import main_function, outer_loops, shape_of
+from irflow_runtime.kernel import ALIGNMENT
 
 _TENSOR_OPS = (GenericOp, flow.ScatterOp, flow.ReshapeOp, flow.ConstantOp, tensor.EmptyOp)
 _HOST_OPS = (flow.ViewOp, flow.DispatchOp, flow.CheckOp, tensor.DimOp, tensor.ExtractOp, func.ReturnOp)
@@ -83,7 +85,7 @@ def _verify_block(block: Block, defined: set[SSAValue], in_body: bool) -> None:
         if isinstance(op, tensor.ExtractOp):
             _require(op, len(op.indices) == len(static_shape(op.tensor)), "it needs an index for each dimension")
             _require(op, op.result.type == element_type(op.tensor), "its type is not the tensor's element type")
-        for inner in (inner for region in op.regions for inner in region.blocks):
+        for inner in blocks_of(op):
             _verify_block(inner, defined, in_body or isinstance(op, GenericOp | flow.ScatterOp))
         own += op.results
         defined.update(op.results)
@@ -105,7 +107,7 @@ def _verify_op(op: Operation) -> None:
     elif isinstance(op, flow.ViewOp):
         offset, count, available = op.offset.value.data, _count(op.result), _count(op.source)
         _require(op, count is not None and (available is None or offset + count <= available), "it is out of bounds")
-        _require(op, offset * byte_size(element_type(op.source)) % 16 == 0, "its offset is not aligned")
+        _require(op, offset * byte_size(element_type(op.source)) % ALIGNMENT == 0, "its offset is not aligned")
     elif op.dialect_name() == "arith":
         _require(op, not any(map(is_tensor, op.results)), "it works on tensors")
     else:
