@@ -65,7 +65,7 @@ class Compilation:
         if self.function is not None:
             module.attributes[flow.ENTRY] = StringAttr(self.function)
         if self.demote_f64:
-            module.attributes["flow.demote_f64"] = UnitAttr()
+            module.attributes[flow.DEMOTE_F64] = UnitAttr()
         return module
 
     @property

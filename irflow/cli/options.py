@@ -70,15 +70,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def add(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         # Each command imports only what it needs: running an artifact never loads the compiler.
         command.set_defaults(
-            command=lambda options: getattr(importlib.import_module(f"irflow.cli.{module}"), f"{name}_command")(options)
+            command=lambda options: getattr(importlib.import_module(f"irflow.cli.{name}"), f"{name}_command")(options)
         )
         return command
 
-    command = add("compile", "compile", "compile a program to an artifact, to shaders, or to the IR after a stage")
+    command = add("compile", "compile a program to an artifact, to shaders, or to the IR after a stage")
     _program_options(command, "portable, or device with --device")
     command.add_argument("-o", "--output", metavar="OUT", help="the artifact, or the text of --emit")
     command.add_argument(
@@ -87,29 +87,29 @@ def _parser() -> argparse.ArgumentParser:
     stages = (*STAGES, "spirv")
     command.add_argument("--emit", metavar="STAGE", choices=stages, help=f"print the IR after: {', '.join(stages)}")
 
-    command = add("run", "run", "run a program or an artifact")
+    command = add("run", "run a program or an artifact")
     _program_options(command, "device")
     _input_options(command)
     command.add_argument("-o", "--output", metavar="OUT", help="save the results as .npz, or the only result as .npy")
     command.add_argument("--check", action="store_true", help="compare with NumPy's evaluation of the unfused program")
 
-    command = add("bench", "bench", "time a program and each of its kernels")
+    command = add("bench", "time a program and each of its kernels")
     _program_options(command, "device")
     _input_options(command)
     command.set_defaults(runtime="vulkan")  # Only it can read the device's timestamps.
     command.add_argument("--seconds", type=_seconds, default=2.0, help="how long to measure (default: 2)")
 
-    command = add("tune", "tune", "search for faster schedules on a device, and keep them for later compiles")
+    command = add("tune", "search for faster schedules on a device, and keep them for later compiles")
     _program_options(command, None)
     _input_options(command)
     command.add_argument("--seconds", type=_seconds, default=60.0, help="how long to search (default: 60)")
     command.add_argument("-o", "--output", metavar="FILE", help="the tuning file (default: the one that compiles use)")
 
-    command = add("inspect", "inspect", "show the dispatches, schedules and memory of a program")
+    command = add("inspect", "show the dispatches, schedules and memory of a program")
     _program_options(command, "portable, or device with --device")
     command.add_argument("--html", metavar="FILE", help="write a page with the dispatch graph and every stage's IR")
 
-    command = add("opt", "opt", "run named passes on IR and print the result")
+    command = add("opt", "run named passes on IR and print the result")
     command.add_argument("source", metavar="IN", nargs="?", default="-", help="MLIR text (default: the standard input)")
     command.add_argument("-p", "--passes", default="", help="passes or whole stages, separated by commas")
     command.add_argument("-o", "--output", metavar="OUT", help="where to write the IR")
@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--print-between-passes", action="store_true", help="also print the IR before each pass")
     command.add_argument("--list", action="store_true", help="list the passes of each stage")
 
-    add("devices", "devices", "list the Vulkan devices")
+    add("devices", "list the Vulkan devices")
     return parser
 
 

@@ -6,24 +6,19 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DYNAMIC_INDEX, FunctionType, MemRefType, ModuleOp
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from irflow.diagnostics import error_at
 from irflow.dialects import flow, kernel
 from irflow.ir.index import INT32_MAX
+from irflow.ir.rewriting import before_reshapes
 from irflow.ir.types import element_type, is_tensor, static_shape
 
 
 def kernels_of(module: ModuleOp) -> Iterator[func.FuncOp]:
     return (op for op in module.ops if isinstance(op, func.FuncOp) and op.sym_name.data != "main")
-
-
-def without_reshapes(value: SSAValue) -> SSAValue:
-    while isinstance(value.owner, flow.ReshapeOp):
-        value = value.owner.source
-    return value
 
 
 class BufferizeKernels(ModulePass):
@@ -61,14 +56,14 @@ def _bufferize(function: func.FuncOp) -> None:
             buffers += 1
         block.insert_op_before(kernel.OutputOp.create(operands=[value, buffer]), end)
     end.operands = []
-    _update_type(function, block)
+    function.update_function_type()
 
 
 def _tied_buffer(value: SSAValue) -> SSAValue | None:
-    scatter = without_reshapes(value).owner
+    scatter = before_reshapes(value).owner
     if not isinstance(scatter, flow.ScatterOp):
         return None
-    return cast(kernel.InputOp, without_reshapes(scatter.destination).owner).buffer
+    return cast(kernel.InputOp, before_reshapes(scatter.destination).owner).buffer
 
 
 def _buffer_type(tensor: SSAValue, function: func.FuncOp) -> Attribute:
@@ -77,8 +72,3 @@ def _buffer_type(tensor: SSAValue, function: func.FuncOp) -> Attribute:
     if count > INT32_MAX:
         raise error_at(function, f"{tensor.type} has more than {INT32_MAX} elements, which a shader cannot index")
     return MemRefType(element_type(tensor), [DYNAMIC_INDEX if None in shape else count])
-
-
-def _update_type(function: func.FuncOp, block: Block) -> None:
-    arguments: tuple[BlockArgument, ...] = block.args
-    function.function_type = FunctionType.from_lists([argument.type for argument in arguments], [])

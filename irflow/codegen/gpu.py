@@ -12,14 +12,13 @@ from irflow.codegen import promotion
 from irflow.codegen.geometry import TEAM_RUN, group_size
 from irflow.codegen.legality import can_promote
 from irflow.codegen.probe import probe
+from irflow.codegen.promotion import SECTOR
 from irflow.codegen.space import moves, plain_schedule, regroupings, spread, with_rows_in_registers, with_team
 from irflow.codegen.structure import Role
 from irflow.codegen.workload import Access, StageWork, Workload, distinct, repeats
 from irflow.dialects.kernel import TEAM, Schedule
 from irflow_runtime.target import Target
 
-SECTOR = 32
-"""The bytes of one memory transaction."""
 # Times, in units of one arithmetic instruction of a subgroup.
 _TRANSACTION = 3.0
 _LOAD = 2.0
@@ -161,7 +160,7 @@ class GpuModel:
                 spent, size, loaded = self._promoted_cost(schedule, work, unrolled)
             else:
                 spent, size, loaded = self._direct_cost(schedule, work, number, unrolled, trips)
-            time += spent + _ITERATION * sum(math.prod(trips[: loop + 1]) for loop in stage.inner if trips[loop] > 1)
+            time += spent + _ITERATION * work.iterations(trips)
             if stage.role is Role.REDUCE and schedule.team > 1 and schedule.team_loops[number] >= 0:
                 whole = schedule.team == group_size(schedule) and self.target.subgroup_arithmetic and stage.folds
                 time += _BARRIER + carried * (12 if whole else 2 * _SHARED_WORD * min(schedule.team, 32))

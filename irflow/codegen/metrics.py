@@ -7,9 +7,10 @@ from xdsl.dialects import func
 
 from irflow.codegen import promotion
 from irflow.codegen.geometry import group_size
-from irflow.codegen.gpu import SECTOR, instruction_width, lane_steps, transactions
+from irflow.codegen.gpu import instruction_width, lane_steps, transactions
 from irflow.codegen.legality import schedule_of, shared_bytes
 from irflow.codegen.probe import probe
+from irflow.codegen.promotion import SECTOR
 from irflow.codegen.structure import Structure
 from irflow.codegen.workload import Access, Workload, distinct, repeats
 from irflow.dialects.kernel import Schedule

@@ -23,8 +23,8 @@ from irflow.ir.nest import Nest
 from irflow.ir.types import F16, F32, byte_size
 from irflow_runtime.kernel import Count
 
-_SECTOR = 32
-"""The bytes that a GPU fetches at the least."""
+SECTOR = 32
+"""The bytes of one memory transaction: the least that a GPU fetches."""
 STEP = -1
 """Stands for the reduction step among the loops of a slab."""
 
@@ -129,7 +129,7 @@ def copy_order(slab: Slab, depth: int) -> list[tuple[int, int, int]]:
             *digits,
             (slab.contiguous, slab.spans[slab.loops.index(slab.contiguous)] // slab.run, slab.run),
         ]
-    near = math.gcd(depth, max(_SECTOR // byte_size(slab.value.type), slab.run))
+    near = math.gcd(depth, max(SECTOR // byte_size(slab.value.type), slab.run))
     return [(STEP, depth // near, near), *digits, (STEP, near // slab.run, slab.run)]
 
 

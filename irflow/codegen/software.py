@@ -145,7 +145,7 @@ class SoftwareModel:
                 misses += touched / max(span / _UNPREFETCHED_LINES, min(span, _LINE_WORDS))
             addresses += words * times / (4 if length % 16 == 0 and access.aligned else 1)
         carried = work.accumulators(unrolled) if stage.role is Role.REDUCE else 0
-        rounds = sum(math.prod(trips[: loop + 1]) for loop in stage.inner if trips[loop] > 1)
+        rounds = work.iterations(trips)
         combined = carried * schedule.team if divided else 0
         body = size / 2 + _WORD_INSTRUCTIONS[self.lanes > 4] * sum(written)
         run = Run(

@@ -7,17 +7,15 @@ from functools import cached_property
 from typing import Any, cast
 
 from xdsl.dialects import arith, func
-from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IntegerAttr
 from xdsl.dialects.linalg.ops import GenericOp, IndexOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from irflow.codegen.boundary import without_reshapes
 from irflow.dialects import flow, kernel
 from irflow.ir.nest import Nest
 from irflow.ir.reductions import Fold, folds_of, online_folds
-from irflow.ir.rewriting import is_uniform
+from irflow.ir.rewriting import before_reshapes, is_uniform
 from irflow.ir.types import Size
-from irflow.ir.values import as_size, shape_of
+from irflow.ir.values import as_size, outer_loops, shape_of
 
 
 class Role(Enum):
@@ -100,16 +98,18 @@ class Structure:
             if isinstance(op, GenericOp):
                 nest = nests[op] = Nest.read(op)
                 if any(nest.reduces):
-                    stages.append(Stage(Role.REDUCE, op, _sizes(nest.extents), nest.reduces, _outer(op), nest=nest))
+                    stages.append(
+                        Stage(Role.REDUCE, op, _sizes(nest.extents), nest.reduces, outer_loops(op), nest=nest)
+                    )
             elif isinstance(op, kernel.OutputOp):
-                value = cast(OpResult, without_reshapes(op.value))
+                value = cast(OpResult, before_reshapes(op.value))
                 if isinstance(value.op, flow.ScatterOp):
                     shape, pair = _sizes(shape_of(value.op.updates)), (value, op.buffer)
                     stages.append(
-                        Stage(Role.SCATTER, value.op, shape, (False,) * len(shape), _outer(value.op), (pair,))
+                        Stage(Role.SCATTER, value.op, shape, (False,) * len(shape), outer_loops(value.op), (pair,))
                     )
                     continue
-                loops, position = _outer(value.op), nests[value.op].outputs[value.index].position
+                loops, position = outer_loops(value.op), nests[value.op].outputs[value.index].position
                 outer = tuple(loops[cast(int, index.bare)] for index in position)
                 stores.setdefault((_sizes(shape_of(value)), outer), []).append((value, op.buffer))
         for (shape, outer), pairs in stores.items():
@@ -145,7 +145,7 @@ def _varying_loops(nest: Nest) -> list[set[int]]:
 
 
 def _is_fill(value: SSAValue) -> bool:
-    op = without_reshapes(value).owner
+    op = before_reshapes(value).owner
     if isinstance(op, GenericOp):
         return all(isinstance(inner, arith.ConstantOp) for inner in list(op.body.ops)[:-1]) and not any(
             argument.uses for argument in op.body.block.args
@@ -155,10 +155,3 @@ def _is_fill(value: SSAValue) -> bool:
 
 def _sizes(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
     return tuple(size if isinstance(size, int) else as_size(size) for size in sizes)
-
-
-def _outer(op: Operation) -> tuple[int, ...]:
-    attribute = op.attributes[flow.OUTER_LOOPS]
-    if isinstance(attribute, DenseArrayBase):
-        return tuple(int(number) for number in attribute.get_values())
-    return tuple(number.value.data for number in cast(ArrayAttr[IntegerAttr], attribute).data)

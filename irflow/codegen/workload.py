@@ -98,6 +98,10 @@ class StageWork:
             size, time = size + count, time + count * math.prod(trips)
         return time, size
 
+    def iterations(self, trips: list[int]) -> int:
+        """Those of the stage's rolled loops, at every depth."""
+        return sum(math.prod(trips[: loop + 1]) for loop in self.stage.inner if trips[loop] > 1)
+
     def copies(self, schedule: Schedule, number: int) -> float:
         """How many times its unrolled body the code of a stage is, with the remainders of its loops."""
         total = 1.0
@@ -143,11 +147,7 @@ class Workload:
 
     def iterations(self, schedule: Schedule) -> int:
         """Those of one workitem's rolled loops."""
-        total = 0
-        for number, work in enumerate(self.stages):
-            _, trips = work.factors(schedule, number)
-            total += sum(math.prod(trips[: loop + 1]) for loop in work.stage.inner if trips[loop] > 1)
-        return total
+        return sum(work.iterations(work.factors(schedule, number)[1]) for number, work in enumerate(self.stages))
 
     def memory_order(self) -> list[int]:
         """The outer loops, from the one that moves farthest in the results to the one that is contiguous."""
