@@ -15,12 +15,12 @@ from scipy.optimize import least_squares, nnls
 
 import irflow
 from benchmarks import workloads
-from irflow.codegen.boundary import kernels_of
 from irflow.codegen.schedule import Search
 from irflow.codegen.software import Code, Run, SoftwareModel
 from irflow.codegen.structure import Structure
 from irflow.dialects import kernel
 from irflow.driver import Compilation
+from irflow.ir.values import kernels_of
 
 SAMPLES = 14
 WORKLOADS = (

@@ -13,6 +13,7 @@ import stat
 import time
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ DEFAULT_LIMIT = 2 << 30
 CHUNK = 1 << 24
 ABANDONED_AFTER = 3600
 """Seconds after which a file that belongs to no entry is taken to be left by a process that died."""
+_READERS = ("xdsl", "jaxlib", "onnx", "onnxscript", "torch_mlir")
+"""Upgrading one of these may change what a program compiles to."""
 _EXTERNAL_WEIGHTS = b"\n\x08location\x12"
 """How an ONNX model names a file of weights, whose contents the key would not cover."""
 
@@ -49,6 +52,8 @@ def _code_digest() -> str:
     for package in (__file__, irflow_runtime.__file__, irflow_spirv.__file__):
         for path in sorted(Path(package).parent.rglob("*.py")):
             digest.update(path.name.encode() + b"\0" + path.read_bytes() + b"\0")
+    for spec in filter(None, (find_spec(name) for name in _READERS)):
+        digest.update(f"{spec.name} {spec.origin and os.stat(spec.origin).st_mtime_ns}".encode())
     return digest.hexdigest()
 
 

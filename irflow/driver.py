@@ -18,6 +18,7 @@ from irflow.diagnostics import warnings_of
 from irflow.dialects import flow
 from irflow.frontend.importing.read import read_source
 from irflow.ir.context import new_context
+from irflow.ir.values import kernels_of
 from irflow.pipeline import STAGES, run_stages
 from irflow_runtime.errors import CompileError
 from irflow_runtime.module import Module
@@ -83,7 +84,7 @@ class Compilation:
 
     def emit(self) -> Module:
         from irflow.backend.emit import emit_kernel
-        from irflow.buffers.translate import host_program, kernels_of
+        from irflow.buffers.translate import host_program
 
         module = self.run(list(STAGES)[-1])
         self._progress.begin("emit")

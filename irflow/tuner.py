@@ -14,7 +14,6 @@ from xdsl.dialects import func
 
 from irflow import tuning
 from irflow.backend import emit
-from irflow.codegen.boundary import kernels_of
 from irflow.codegen.legality import schedule_of
 from irflow.codegen.schedule import Search, kernel_key
 from irflow.codegen.structure import Structure
@@ -22,6 +21,7 @@ from irflow.codegen.tile import tile_kernel
 from irflow.dialects import kernel
 from irflow.dialects.kernel import Schedule
 from irflow.driver import Compilation
+from irflow.ir.values import kernels_of
 from irflow.reference.compare import mismatch
 from irflow_runtime import Device, Module, Program
 from irflow_runtime.errors import CompileError

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from irflow import api
+from irflow.bridges.devices import shared_device
 from irflow_runtime import ArgumentError, CompileError, Device, DeviceArray, Error, Module
 
 try:
@@ -26,8 +27,6 @@ Names = str | Iterable[str]
 _PLATFORM = "vulkan"
 """JAX has no rules for it, so it emits portable StableHLO where on the CPU it would call LAPACK."""
 _PYTHON_SCALARS = (bool, int, float, complex)
-
-_default_device = functools.cache(Device)
 
 
 class _Selection(NamedTuple):
@@ -151,7 +150,7 @@ class Jitted:
         return self._loaded(_Call(self._static, args, kwargs))[0].module
 
     def _loaded(self, call: _Call) -> tuple[_Compiled, Callable[..., tuple[DeviceArray, ...]]]:
-        device = self._device or call.device or _default_device()
+        device = self._device or call.device or shared_device()
         key = (device, call.key())
         if (found := self._programs.get(key)) is not None:
             return found

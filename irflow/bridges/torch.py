@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from irflow.bridges import torch_mlir
+from irflow.bridges.devices import shared_device
 from irflow_runtime import ArgumentError, Device
 
 _OPTIONS = ("device", "demote_f64")
@@ -16,14 +17,14 @@ _OPTIONS = ("device", "demote_f64")
 def backend(graph: Any, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None) -> Any:
     """`options` may give a `device`, as a `Device` or its name, and `demote_f64`."""
     torch_mlir.require("torch", "torch", "torch_mlir")
-    from irflow.bridges.torch_graphs import CompiledGraph, default_device
+    from irflow.bridges.torch_graphs import CompiledGraph
     from irflow.bridges.torch_ops import decompositions
 
     options = options or {}
     if unknown := sorted(set(options) - set(_OPTIONS)):
         raise ArgumentError(f"unknown option {unknown[0]!r}: the options are {' and '.join(_OPTIONS)}")
     device = options.get("device")
-    device = device if isinstance(device, Device) else default_device(device)
+    device = device if isinstance(device, Device) else shared_device(device)
     demote_f64 = bool(options.get("demote_f64"))
 
     def forward(aten_graph: Any, _: Sequence[Any]) -> CompiledGraph:

@@ -1,7 +1,6 @@
 """Compiles and runs PyTorch's graphs of ATen ops."""
 
 import copy
-import functools
 import threading
 import weakref
 from collections.abc import Collection, Hashable, Sequence
@@ -22,8 +21,6 @@ torch: Any = import_module("torch")
 _FRONT_END = "func.func(torch-match-quantized-custom-ops),torchdynamo-export-to-torch-backend-pipeline"
 _SAMPLED = 16
 """So many elements of a weight are compared on each call, since PyTorch does not count writes through `.data`."""
-
-default_device = functools.cache(Device)
 
 
 def linalg_text(graph: Any) -> str:

@@ -20,13 +20,13 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from irflow.buffers.liveness import Liveness
-from irflow.buffers.signature import donated_arguments, dynamic_axes, signature_of, size_in_bytes
+from irflow.buffers.signature import donated_arguments, dynamic_axes, size_in_bytes
 from irflow.diagnostics import error_at
 from irflow.dialects import flow, host
 from irflow.ir.control import ControlOp, blocks_of, fixed_shapes, terminator
 from irflow.ir.scalar import ScalarBuilder
 from irflow.ir.types import INDEX, Size, byte_size, element_type, is_tensor, static_shape
-from irflow.ir.values import as_size, constant_array, main_function, target_of
+from irflow.ir.values import as_size, constant_array, main_function, signature_of, target_of
 from irflow_runtime.target import Target
 
 

@@ -8,9 +8,10 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from irflow.buffers.signature import argument_shapes, signature_of, size_in_bytes
+from irflow.buffers.signature import argument_shapes, size_in_bytes
 from irflow.dialects import host
 from irflow.ir.control import ControlOp, blocks_of, channels
+from irflow.ir.values import signature_of
 
 
 @dataclass(eq=False)

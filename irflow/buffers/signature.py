@@ -5,15 +5,12 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DenseArrayBase, FunctionType, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DenseArrayBase, TensorType
 from xdsl.ir import Attribute
 
 from irflow.dialects import flow, host
 from irflow.ir.types import Size, byte_size, dynamic_sizes
-
-
-def signature_of(main: func.FuncOp) -> FunctionType:
-    return cast(FunctionType, main.attributes.get(flow.SIGNATURE, main.function_type))
+from irflow.ir.values import signature_of
 
 
 def donated_arguments(main: func.FuncOp) -> list[int]:

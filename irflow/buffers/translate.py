@@ -10,21 +10,15 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, ModuleOp, StringAt
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from irflow.buffers.packing import padded
-from irflow.buffers.signature import donated_arguments, signature_of
+from irflow.buffers.signature import donated_arguments
 from irflow.diagnostics import describe, error_at
 from irflow.dialects import flow, host
 from irflow.ir.control import blocks_of, terminator
 from irflow.ir.integers import interpret, runs_on_host
 from irflow.ir.types import DTYPES, byte_size, is_integer
-from irflow.ir.values import main_function
+from irflow.ir.values import kernels_of, main_function, signature_of
 from irflow_runtime import steps
 from irflow_runtime.steps import HostProgram, Operator, Region, Step
-
-
-def kernels_of(module: ModuleOp) -> list[func.FuncOp]:
-    """The kernels, in the order by which the host program numbers them."""
-    main = main_function(module)
-    return [op for op in module.ops if isinstance(op, func.FuncOp) and op is not main]
 
 
 def host_program(module: ModuleOp) -> HostProgram:

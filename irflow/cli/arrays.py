@@ -143,12 +143,12 @@ def check_output(name: str, results: int) -> None:
 
 def save_results(name: str, results: Sequence[Array]) -> None:
     stream = io.BytesIO()
+    results = [array.astype(np.int8) if array.dtype.name.endswith("int4") else array for array in results]
     if name != STANDARD and Path(name).suffix.lower() == ".npy":
         np.save(stream, results[0])
     else:
         arrays: dict[str, Any] = {}
         for number, array in enumerate(results):
-            array = array.astype(np.int8) if array.dtype.name.endswith("int4") else array
             is_bf16 = array.dtype.name == "bfloat16"
             arrays[f"out{number}{_BF16 * is_bf16}"] = array.view(np.uint16) if is_bf16 else array
         np.savez(stream, **arrays)

@@ -1,7 +1,6 @@
 """Moves each kernel's arguments and results from tensors to buffers."""
 
 import math
-from collections.abc import Iterator
 from typing import cast
 
 from xdsl.context import Context
@@ -15,10 +14,7 @@ from irflow.dialects import flow, kernel
 from irflow.ir.index import INT32_MAX
 from irflow.ir.rewriting import before_reshapes
 from irflow.ir.types import element_type, is_tensor, static_shape
-
-
-def kernels_of(module: ModuleOp) -> Iterator[func.FuncOp]:
-    return (op for op in module.ops if isinstance(op, func.FuncOp) and op.sym_name.data != "main")
+from irflow.ir.values import kernels_of
 
 
 class BufferizeKernels(ModulePass):

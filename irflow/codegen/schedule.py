@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from irflow import tuning
-from irflow.codegen.boundary import kernels_of
 from irflow.codegen.gpu import GpuModel
 from irflow.codegen.legality import schedule_of, violation
 from irflow.codegen.software import SoftwareModel
@@ -19,7 +18,7 @@ from irflow.codegen.workload import Workload
 from irflow.dialects import kernel
 from irflow.dialects.kernel import Schedule
 from irflow.ir.printing import print_module
-from irflow.ir.values import target_of
+from irflow.ir.values import kernels_of, target_of
 from irflow_runtime.target import Target
 
 _SEEDS = 4

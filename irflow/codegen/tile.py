@@ -11,7 +11,6 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from irflow.codegen.accumulate import Reduction
-from irflow.codegen.boundary import kernels_of
 from irflow.codegen.elements import Elements
 from irflow.codegen.geometry import Pieces, Sweep, Tile, group_size
 from irflow.codegen.legality import schedule_of
@@ -23,7 +22,7 @@ from irflow.dialects import flow, kernel
 from irflow.dialects.kernel import TEAM, Schedule
 from irflow.ir.index import Index, linearize
 from irflow.ir.types import Size, byte_size, element_type
-from irflow.ir.values import target_of
+from irflow.ir.values import kernels_of, target_of
 from irflow_runtime.kernel import GRID_ROW, Count
 from irflow_runtime.target import Target
 

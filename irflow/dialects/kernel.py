@@ -175,15 +175,16 @@ class FormulaAttr(Data[Formula]):
             weight = parser.parse_optional_integer()
             if weight is not None and parser.parse_optional_punctuation("*") is None:
                 return Index(weight)
+            weight = 1 if weight is None else weight
             name = parser.parse_identifier()
             if name in variables:
-                return variables[name] * (weight or 1)
+                return variables[name] * weight
             parts = parser.parse_comma_separated_list(parser.Delimiter.PAREN, total)
             kind = Kind.__members__.get(name.upper(), Kind.VARIABLE)
             if kind is Kind.VARIABLE or len(parts) != 2 or (kind <= Kind.MOD and parts[1].constant <= 0):
                 parser.raise_error(f"{name} is not a function of these arguments")
             atom = Atom(kind, parts[1].constant, (parts[0], parts[1]), 0, 0)
-            return Index(0, ((atom, weight or 1),)).substitute(lambda number: variables[f"d{number}"])
+            return Index(0, ((atom, weight),)).substitute(lambda number: variables[f"d{number}"])
 
         def total() -> Index:
             index = term()

@@ -5,7 +5,15 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects import arith, func, tensor
-from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, IntegerType, ModuleOp, StringAttr
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    FloatAttr,
+    FunctionType,
+    IntegerAttr,
+    IntegerType,
+    ModuleOp,
+    StringAttr,
+)
 from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
@@ -21,6 +29,16 @@ def target_of(module: ModuleOp) -> Target:
 
 def main_function(module: ModuleOp) -> func.FuncOp:
     return next(op for op in module.ops if isinstance(op, func.FuncOp) and op.sym_name.data == "main")
+
+
+def kernels_of(module: ModuleOp) -> list[func.FuncOp]:
+    """The kernels, in the order by which the host program numbers them."""
+    return [op for op in module.ops if isinstance(op, func.FuncOp) and op.sym_name.data != "main"]
+
+
+def signature_of(main: func.FuncOp) -> FunctionType:
+    """The function's type as its caller sees it."""
+    return cast(FunctionType, main.attributes.get(flow.SIGNATURE, main.function_type))
 
 
 def outer_loops(op: Operation) -> tuple[int, ...]:

@@ -7,14 +7,14 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects import func, tensor
-from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, TensorType
+from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType
 from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from irflow.diagnostics import describe, error_at
 from irflow.dialects import flow
 from irflow.ir.types import DTYPES, element_type, static_shape
-from irflow.ir.values import constant_array, main_function
+from irflow.ir.values import constant_array, main_function, signature_of
 from irflow.reference import scalars
 from irflow.reference.generic import evaluate_generic
 from irflow.reference.machine import Machine
@@ -25,7 +25,7 @@ from irflow_runtime.errors import Error
 def evaluate(module: ModuleOp, arrays: Sequence[ArrayLike]) -> list[Array]:
     """The results of `@main`, for a module after any stage from `lower` to `dispatch`."""
     main = main_function(module)
-    signature = cast(FunctionType, main.attributes.get(flow.SIGNATURE, main.function_type))
+    signature = signature_of(main)
     parameters = main.body.block.args
     if len(arrays) != len(parameters):
         raise Error(f"the program takes {len(parameters)} arguments, but was given {len(arrays)}")

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from irflow.buffers.translate import kernels_of
 from irflow.codegen.metrics import describe
 from irflow.dialects import kernel
 from irflow.driver import Compilation
 from irflow.frontend.importing.read import read_text
 from irflow.ir.printing import print_module
+from irflow.ir.values import kernels_of
 from irflow.pipeline import STAGES
 from irflow.report.facts import Report, Shader
 from irflow.report.program import buffers_of, dispatches_of

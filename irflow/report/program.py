@@ -8,12 +8,10 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IntegerType, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from irflow.buffers.signature import signature_of
-from irflow.buffers.translate import kernels_of
 from irflow.diagnostics import origins
 from irflow.dialects import flow, host, kernel
 from irflow.ir.control import Channel, ControlOp, blocks_of, channels
-from irflow.ir.values import main_function
+from irflow.ir.values import kernels_of, main_function, signature_of
 from irflow.report.facts import Buffer, Dispatch, Input, SourceOp
 
 Origin = int | str | Channel

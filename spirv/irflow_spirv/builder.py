@@ -24,8 +24,6 @@ class Builder(Declarations):
 
     def __init__(self) -> None:
         super().__init__()
-        self.scopes: list[bool] = []
-        """The open branches and loops, outermost first: True for a loop."""
         self._tables: list[dict[Any, Any]] = []
         self._numbered: dict[tuple[Any, ...], int] = self.scoped_table()
         self._routines: dict[Hashable, int] = {}
@@ -103,16 +101,10 @@ class Builder(Declarations):
         self._tables.append({})
         return self._tables[-1]
 
-    @property
-    def loop_depth(self) -> int:
-        return sum(self.scopes)
-
     @contextmanager
-    def _scope(self, is_loop: bool) -> Iterator[None]:
+    def _scope(self) -> Iterator[None]:
         sizes = [len(table) for table in self._tables]
-        self.scopes.append(is_loop)
         yield
-        self.scopes.pop()
         for number, table in enumerate(self._tables):
             for _ in range(len(table) - (sizes[number] if number < len(sizes) else 0)):
                 table.popitem()
@@ -132,7 +124,7 @@ class Builder(Declarations):
         self.effect(Op.SelectionMerge, merge, 0)
         self.effect(Op.BranchConditional, condition, body, merge)
         self._begin(body)
-        with self._scope(False):
+        with self._scope():
             yield
         self._continue_at(merge)
 
@@ -186,7 +178,7 @@ class Builder(Declarations):
     ) -> list[int]:
         """`while test(carried): carried = step(carried)`. `step` may use what `test` computed."""
         carried, merge, repeat = self._loop_header(types, initial)
-        with self._scope(True):
+        with self._scope():
             condition, body = test(carried), self.new_id()
             source = self._label
             self.effect(Op.BranchConditional, condition, body, merge)
@@ -197,7 +189,7 @@ class Builder(Declarations):
     def loop_do(self, types: Ids, initial: Ids, step: Callable[[list[int]], tuple[Ids, int]]) -> list[int]:
         """A loop that runs at least once: `step(carried)` returns the next values and whether to go on."""
         carried, merge, repeat = self._loop_header(types, initial)
-        with self._scope(True):
+        with self._scope():
             following, condition = step(carried)
             repeat(following, condition)
         return self._leave_loop(merge, self._label, types, following)
@@ -215,11 +207,10 @@ class Builder(Declarations):
         return [self.pure(Op.CompositeExtract, type_, value, number) for number, type_ in enumerate(result_types)]
 
     def _define(self, types: Ids, result: int, body: Callable[[list[int]], Ids]) -> int:
-        caller = self._label, self._entry, self._code, self.scopes
+        caller = self._label, self._entry, self._code
         tables = [(table, table.copy()) for table in self._tables]
         for table, _ in tables:
             table.clear()
-        self.scopes = []
         self._start_function()
         function, parameters = self.new_id(), [self.new_id() for _ in types]
         values = body(parameters)
@@ -230,7 +221,7 @@ class Builder(Declarations):
         for type_, parameter in zip(types, parameters, strict=True):
             self._functions += instruction(Op.FunctionParameter, type_, parameter)
         self._functions += (*self._entry, *self._code, *instruction(Op.FunctionEnd))
-        self._label, self._entry, self._code, self.scopes = caller
+        self._label, self._entry, self._code = caller
         for table, saved in tables:
             table.clear()
             table.update(saved)

@@ -111,3 +111,9 @@ def test_the_module_runs_without_jax(device):
 def test_refusals_name_their_cause(device, options, argument, message):
     with pytest.raises(irflow.Error, match=message):
         irflow.jit(lambda x: jnp.linalg.eigh(x), device, **options)(argument)
+
+
+def test_the_default_device_is_opened_again_after_it_is_closed():
+    double = irflow.jit(lambda x: x + x)
+    double(np.float32(1)).device.close()
+    assert float(double(np.float32(2))) == 4

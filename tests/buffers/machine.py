@@ -9,10 +9,11 @@ import math
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from irflow.buffers.translate import host_program, kernels_of
+from irflow.buffers.translate import host_program
 from irflow.dialects import flow
 from irflow.ir.context import new_context
 from irflow.ir.types import DTYPES, element_type, is_tensor, static_shape
+from irflow.ir.values import kernels_of
 from irflow.pipeline import STAGES, load_pass
 from irflow.reference.evaluate import _Host
 from irflow_runtime import steps

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import irflow
-from irflow.codegen.boundary import kernels_of
 from irflow.codegen.legality import schedule_of
 from irflow.codegen.metrics import measure
 from irflow.codegen.structure import Structure
 from irflow.dialects.kernel import TEAM, Schedule
+from irflow.ir.values import kernels_of
 from irflow_runtime.target import NAMED_TARGETS
 from tests.codegen.programs import assert_matches, half_product, layer_norm, normal
 from tests.support import jax_text, lowered

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 import irflow
-from irflow.codegen.boundary import kernels_of
 from irflow.codegen.legality import can_promote, violation
 from irflow.codegen.structure import Structure
 from irflow.dialects import kernel
 from irflow.dialects.kernel import TEAM, Schedule
 from irflow.driver import Compilation
+from irflow.ir.values import kernels_of
 from irflow_runtime.target import NAMED_TARGETS
 from tests.codegen.programs import DYNAMIC, PROGRAMS, assert_matches, dynamic_text
 from tests.support import jax_text

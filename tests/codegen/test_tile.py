@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from irflow.codegen.boundary import kernels_of
 from irflow.dialects import kernel
 from irflow.dialects.kernel import TEAM, Schedule
 from irflow.driver import Compilation
 from irflow.ir.printing import print_module
+from irflow.ir.values import kernels_of
 from irflow_spirv import tools
 from tests.codegen.programs import PROGRAMS, assert_matches, normal
 from tests.support import jax_text

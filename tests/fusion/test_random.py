@@ -4,11 +4,11 @@ import pytest
 from xdsl.dialects.builtin import StringAttr, UnitAttr
 
 from irflow.backend import emit
-from irflow.buffers.translate import host_program, kernels_of
+from irflow.buffers.translate import host_program
 from irflow.dialects import flow
 from irflow.ir.context import new_context
 from irflow.ir.rewriting import generics
-from irflow.ir.values import target_of
+from irflow.ir.values import kernels_of, target_of
 from irflow.ir.verify import verify
 from irflow.pipeline import STAGES, run_stages
 from irflow.reference.evaluate import evaluate

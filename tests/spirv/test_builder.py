@@ -65,7 +65,6 @@ def test_nested_control_flow_and_calls_are_valid():
         return b.call("increment", [b.u32], [value], [b.u32, b.u32], body)[0]
 
     def inner(carried):
-        assert b.loop_depth == 2
         following = b.branch(below(carried[0]), [b.u32], lambda: [increment(carried[0])], lambda: [increment(x)])
         return following, below(following[0])
 

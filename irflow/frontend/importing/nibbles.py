@@ -118,7 +118,7 @@ class _Ops:
     def bitcast(self, x: SSAValue, from_nibbles: bool, to_nibbles: bool) -> SSAValue:
         """Between nibbles and the wider type there are bytes, whose low half comes first."""
         if from_nibbles == to_nibbles:
-            return x
+            return self.binary("and", x, 15)  # A value of its own, since its sign differs from that of `x`.
         wide, narrow = (self.op.results[0], x) if from_nibbles else (x, self.op.results[0])
         shape, count = static_shape(wide), bit_width(element_type(wide)) // 8
         if None in shape or not count:

@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from irflow.diagnostics import error_at
 from irflow.dialects import flow
 from irflow.ir.control import terminator
+from irflow.ir.values import signature_of
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def restate_signature(main: func.FuncOp) -> None:
     """Follows a change in the types of arguments or results. A tensor keeps the type that the caller saw."""
     block = main.body.block
     actual = (block.arg_types, terminator(block).operand_types)
-    seen = cast(FunctionType, main.attributes.get(flow.SIGNATURE, main.function_type))
+    seen = signature_of(main)
     kept = [
         [old[n] if n < len(old) and isinstance(old[n], TensorType) else type_ for n, type_ in enumerate(new)]
         for old, new in zip((seen.inputs.data, seen.outputs.data), actual, strict=True)

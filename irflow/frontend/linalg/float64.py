@@ -13,7 +13,7 @@ from irflow.diagnostics import describe, error_at, warn
 from irflow.dialects import flow
 from irflow.frontend.linalg.editing import retype
 from irflow.ir.types import C64, C128, DTYPES, F32, F64, element_type
-from irflow.ir.values import main_function, target_of
+from irflow.ir.values import main_function, signature_of, target_of
 
 _NARROW: dict[Attribute, Attribute] = {F64: F32, C128: C64}
 
@@ -35,7 +35,7 @@ class DemoteFloat64(ModulePass):
         asked, target, main = flow.DEMOTE_F64 in op.attributes, target_of(op), main_function(op)
         if target.float64 and not asked:
             return
-        signature = cast(FunctionType, main.attributes.get(flow.SIGNATURE, main.function_type))
+        signature = signature_of(main)
         for kind, types in (("argument", signature.inputs), ("result", signature.outputs)):
             for number, type_ in enumerate(types):
                 if _is_wide(type_) and not asked:

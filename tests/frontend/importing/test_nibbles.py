@@ -21,6 +21,7 @@ PROGRAMS = {
     "from integers": (lambda x: (x.astype(jnp.int4), x.astype(jnp.uint4).astype(np.int8)), np.arange(-20, 20, 1, "i4")),
     "from floats": (lambda x: (x.astype(jnp.int4), x.astype(jnp.uint4)), np.float32([-99, -7.9, 0.5, 7.2, 14, 300])),
     "other sign": (lambda x: x.astype(jnp.uint4), SIGNED),
+    "same bits": (lambda x: (lax.bitcast_convert_type(x, jnp.uint4).astype(np.int8), x.astype(np.int8)), SIGNED),
     "from bytes": (lambda x: lax.bitcast_convert_type(x, jnp.int4).astype(np.int32), BYTES),
     "from words": (lambda x: lax.bitcast_convert_type(x, jnp.uint4), BYTES.view(np.uint32)),
     "to bytes": (lambda x: lax.bitcast_convert_type(x.reshape(8, 2), np.uint8), SIGNED),
