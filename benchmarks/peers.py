@@ -13,6 +13,8 @@ import numpy as np
 
 PATIENCE = 45
 """Seconds that one command of a peer may take, the driver's compile time included. A model gets four times that."""
+MEMORY_KIB = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2048
+"""Half of the machine's memory, since a driver that compiles a much unrolled shader can take all of it."""
 
 
 class PeerError(Exception):
@@ -21,7 +23,8 @@ class PeerError(Exception):
 
 def _tool(name: str, *arguments: str, patience: int = PATIENCE) -> str:
     # The installed command is a wrapper, so it gets a process group in which its child can be stopped too.
-    command, pipe = [Path(sys.executable).with_name(name), *arguments], subprocess.PIPE
+    limited = ["sh", "-c", f'ulimit -d {MEMORY_KIB}; exec "$@"', name]
+    command, pipe = [*limited, Path(sys.executable).with_name(name), *arguments], subprocess.PIPE
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, process_group=0) as process:
         try:
             output, _ = process.communicate(timeout=patience)
