@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from irflow.backend.scalars.values import SIGN, Bool, Value, Word
+from irflow.backend.scalars.values import SIGN, Bool, Value, Word, select
 from irflow_spirv import Glsl, Op
 
 
@@ -77,7 +77,13 @@ class Real(Value):
     __gt__, __ge__ = _real_test(Op.FOrdGreaterThan), _real_test(Op.FOrdGreaterThanEqual)
     equals = _real_test(Op.FOrdEqual)
     __abs__, sqrt, min, max = map(_built_in, (Glsl.FAbs, Glsl.Sqrt, Glsl.FMin, Glsl.FMax))
-    floor, ceil, trunc, round_even = map(_built_in, (Glsl.Floor, Glsl.Ceil, Glsl.Trunc, Glsl.RoundEven))
+    floor, ceil = map(_built_in, (Glsl.Floor, Glsl.Ceil))
+
+    def trunc(self) -> "Real":
+        return _built_in(Glsl.Trunc)(self)
+
+    def round_even(self) -> "Real":
+        return _built_in(Glsl.RoundEven)(self)
 
     def __neg__(self) -> "Real":
         return self.with_top(self.top ^ SIGN)
@@ -170,6 +176,17 @@ class Single(Real):
 class Double(Real):
     __slots__ = ()
     format = Format(64, 53, 1023)
+
+    # Without AVX-512, lavapipe's Trunc and RoundEven of f64 go through integers: they drop the sign of zero,
+    # and leave large values as they are. Its Floor is right.
+    def trunc(self) -> Real:
+        return abs(self).floor().with_sign_of(self)
+
+    def round_even(self) -> Real:
+        whole = abs(self).floor()
+        rest, half = abs(self) - whole, whole * 0.5
+        up = (rest > 0.5) | (rest.equals(0.5) & (half.floor() < half))
+        return select(up, whole + 1, whole).with_sign_of(self)
 
     @property
     def type(self) -> int:
