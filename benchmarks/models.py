@@ -29,21 +29,21 @@ def minilm() -> Model:
     """One sentence of 128 tokens, the last 16 of them padding; gives the hidden states and the pooled output."""
     tokens = np.random.default_rng(0).integers(1000, 30000, (1, 128), np.int32)
     mask = (np.arange(128) < 112).astype(np.int32)[None]
-    return _exported(
-        "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", {"input_ids": tokens, "attention_mask": mask}
-    )
+    inputs = {"input_ids": tokens, "attention_mask": mask}
+    # IREE's default Vulkan target does not compile the softmax that PyTorch's default attention is exported with.
+    return _exported("sentence-transformers/all-MiniLM-L6-v2", "AutoModel", inputs, attn_implementation="eager")
 
 
 MODELS: dict[str, Callable[[], Model]] = {"resnet50": resnet50, "minilm": minilm}
 
 
-def _exported(name: str, kind: str, inputs: dict[str, NDArray[Any]]) -> Model:
+def _exported(name: str, kind: str, inputs: dict[str, NDArray[Any]], **options: str) -> Model:
     versions = "-".join(map(version, ("torch", "torch-mlir", "transformers")))
-    path = cache_folder() / "models" / versions / f"{name.rpartition('/')[2]}.mlir"
+    path = cache_folder() / "models" / versions / ("-".join([name.rpartition("/")[2], *options.values()]) + ".mlir")
     results = path.with_suffix(".npz")
     if not path.exists():
         torch = import_module("torch")
-        model = getattr(import_module("transformers"), kind).from_pretrained(name).eval()
+        model = getattr(import_module("transformers"), kind).from_pretrained(name, **options).eval()
         tensors = {key: torch.from_numpy(array) for key, array in inputs.items()}
         with torch.no_grad():
             expected = [result.numpy() for result in model(**tensors).values()]

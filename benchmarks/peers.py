@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 PATIENCE = 45
-"""Seconds that one command of a peer may take, the driver's compile time included. A model gets four times that."""
+"""Seconds that one command of a peer may take, the driver's compile time included. A model gets eight times that."""
 MEMORY_KIB = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2048
 """Half of the machine's memory, since a driver that compiles a much unrolled shader can take all of it."""
 
@@ -47,9 +47,10 @@ def iree_compile(source: Path, module: Path, patience: int = PATIENCE) -> float:
 
 class Iree:
     def __init__(self, source: Path, inputs: Sequence[np.ndarray], folder: Path, device: int) -> None:
-        self.folder, self.patience = folder, PATIENCE * (4 if source.stat().st_size > 1 << 20 else 1)
+        self.folder, self.patience = folder, PATIENCE * (8 if source.stat().st_size > 1 << 20 else 1)
         address = _tool("iree-run-module", "--list_devices=vulkan").split()[device]
         iree_compile(source, folder / "module.vmfb", self.patience)
+        self.is_slow = False
         self.arguments = [f"--module={folder}/module.vmfb", f"--device={address}", "--function=main"]
         for number, array in enumerate(inputs):
             np.save(folder / f"{number}.npy", array)
@@ -57,13 +58,15 @@ class Iree:
 
     def results(self, count: int) -> list[np.ndarray]:
         paths = [self.folder / f"result{number}.npy" for number in range(count)]
+        start = time.perf_counter()
         _tool("iree-run-module", *self.arguments, *(f"--output=@{path}" for path in paths), patience=self.patience)
+        self.is_slow = time.perf_counter() - start > PATIENCE / 2
         return [np.load(path) for path in paths]
 
     def times(self, seconds: float) -> list[float]:
         """Warm calls, with the inputs on the device."""
-        options = ["--benchmark_format=json", "--benchmark_repetitions=3", "--benchmark_min_warmup_time=0.01"]
-        options.append(f"--benchmark_min_time={seconds / 3}s")
+        options = ["--benchmark_format=json", "--benchmark_min_warmup_time=0.01"]
+        options += [f"--benchmark_repetitions={1 if self.is_slow else 3}", f"--benchmark_min_time={seconds / 3}s"]
         report = _tool("iree-benchmark-module", *self.arguments, *options, patience=self.patience)
         return [run["real_time"] / 1e3 for run in json.loads(report)["benchmarks"] if run["run_type"] == "iteration"]
 
