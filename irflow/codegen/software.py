@@ -52,9 +52,10 @@ class Code(NamedTuple):
     """In thousands. Drivers compare loads with each other."""
 
 
-# SwiftShader and lavapipe 26 on a Xeon: the fit of `benchmarks/calibrate.py`, corrected by races of near rivals.
+# SwiftShader and lavapipe 26: the fit of `benchmarks/calibrate.py`, corrected by races of near rivals.
+# Lavapipe's compile times are from an EPYC, and the rest from a Xeon.
 _FOUR_LANES = Run(0.2, 5.5, 4, 5.5, 2.6, 1, 50, 2.0, 10, 900, 0.15, 300), Code(29, 260, 50, 100, 4100, 1900)
-_EIGHT_LANES = Run(0.075, 5.1, 0.83, 10, 3.3, 3.1, 10, 0.88, 2, 100, 0.13, 150), Code(20, 810, 430, 200, 3100, 760)
+_EIGHT_LANES = Run(0.075, 5.1, 0.83, 10, 3.3, 3.1, 10, 0.88, 2, 100, 0.13, 150), Code(70, 2700, 300, 500, 10000, 700)
 _THREADS = 8
 _CALLS = 1000
 """The driver's compile time is spread over this many calls."""
