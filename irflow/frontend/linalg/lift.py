@@ -72,6 +72,10 @@ def _prepare(main: func.FuncOp) -> None:
                 complete_branches(op)
                 if any(map(is_memref, (*op.operands, *op.results))):
                     drop_invariants(op)
+            elif op.regions and (op.name in LIFTINGS or op.name in VIEWS):
+                raise ValueError("it takes no regions")
+            elif _outputs(op).stop > len(op.operands):
+                raise ValueError("it has too few operands")
 
 
 def _outputs(op: Operation) -> range:
@@ -189,6 +193,8 @@ class _Lifter:
         for number, region in enumerate(regions):
             if any(map(is_memref, region.block.args)):
                 self._hlo_region(region.block, lmhlo.region_outputs(op, number))
+            else:
+                self._read_only(b, op, region.block)
             op.detach_region(region)
         types = [as_tensor(output.type) for output in outputs]
         made = b.insert(hlo.create(lmhlo.stablehlo_name(op), inputs, types, op.attributes | op.properties, regions))
@@ -275,7 +281,9 @@ class _Lifter:
         [result] = op.results
         if len(op.operands) < (dynamic := static_shape(result).count(None)):
             raise ValueError(f"it needs a size for each ? of {result.type}")
-        self.memory.allocate(result, on_tensors(b, "tensor.empty", op, op.operands[:dynamic], result.type))
+        operands = iter(op.operands)
+        sizes = [syntax.next_index(operands) for _ in range(dynamic)]
+        self.memory.allocate(result, on_tensors(b, "tensor.empty", op, sizes, result.type))
 
     def from_value(self, b: Builder, op: Operation) -> None:
         [value], [result] = self._read(b, op.operands), op.results

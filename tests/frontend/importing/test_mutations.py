@@ -116,6 +116,10 @@ def test_the_programs_compile_until_they_are_damaged():
     ("program", "old", "new", "cause"),
     [
         (2, "alloc(%n)", "alloc()", "a size for each ?"),
+        (2, "alloc(%n)", "alloc(%x)", "an operand of type index"),
+        (2, "lmhlo.case", "lmhlo.negate", "its region uses lmhlo.negate"),
+        (2, "lmhlo.case", "memref.copy", "it takes no regions"),
+        (2, '"lmhlo.negate"(%x, %t) : (memref<?xf32>, ', '"memref.copy"(%t) : (', "too few operands"),
         (2, "<i32>", "<complex<f32>>", "must be an integer"),
         (3, "constant 2 :", "constant 99999999999999999999 :", "64 bits"),
     ],

@@ -1,4 +1,3 @@
-import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -144,8 +143,7 @@ def test_dynamic_sizes_are_checked_when_the_program_runs(device):
 
 @pytest.mark.slow
 def test_every_layout_means_what_mlir_says():
-    """The MLIR inside torch-mlir turns each op that it knows into a generic."""
-    assert importlib.util.find_spec("torch_mlir")
+    """The MLIR inside IREE turns each op that it knows into a generic."""
     sizes, compared = dict(zip("nbmkcfgijp", [2, 3, 4, 5, 6, 7, 3, 3, 5, 6], strict=True)), 0
     for name, layout in LAYOUTS.items():
         parts = zip((layout.left, layout.right, layout.result), (11, 2, 4), strict=True)
@@ -156,7 +154,7 @@ def test_every_layout_means_what_mlir_says():
         inputs = "%a, %b, %x, %y : !a, !b, i32, i32" if layout.quantized else "%a, %b : !a, !b"
         body = "%x = arith.constant 7 : i32\n%y = arith.constant -3 : i32\n"
         text = program(f"{body}%r0 = {name} {window} ins({inputs}) outs(%c : !c) -> !c", arrays, arrays[-1:])
-        command = [Path(sys.executable).with_name("torch-mlir-opt"), "--linalg-generalize-named-ops"]
+        command = [Path(sys.executable).with_name("iree-opt"), "--linalg-generalize-named-ops"]
         done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
         if "is unknown" not in done.stderr:
             assert "linalg.generic" in done.stdout, done.stderr
