@@ -59,8 +59,10 @@ _EIGHT_LANES = Run(0.075, 5.1, 0.83, 10, 3.3, 3.1, 10, 0.88, 2, 100, 0.13, 150),
 _THREADS = 8
 _CALLS = 1000
 """The driver's compile time is spread over this many calls."""
-_PATIENCE = (0.9e6, 1.6e6)
-"""Microseconds of compile time beyond which speed hardly makes up for more: among many kernels, and for one alone."""
+_PATIENCE = 1.6e6
+"""Microseconds of compile time beyond which speed hardly makes up for more, for a kernel that is alone."""
+_LEAST_PATIENCE, _SHARING = (0.9e6, 0.45e6), (0.3, 0.7)
+"""On four lanes and on eight: the patience among many kernels, and the power of their number by which it falls."""
 _CACHED_INSTRUCTIONS, _WORD_INSTRUCTIONS = (800, 4000), (40, 8)
 """On four lanes and on eight: the code that a loop can hold at full speed, and the code that moves one word."""
 _LINE_WORDS, _UNPREFETCHED_LINES = 16, 3
@@ -76,7 +78,7 @@ def _total(counts: tuple[float, ...], prices: tuple[float, ...]) -> float:
 class SoftwareModel:
     def __init__(self, workload: Workload, target: Target, kernels: int) -> None:
         self.workload, self.lanes = workload, min(target.subgroup_size, 16)
-        self.patience = max(_PATIENCE[0], _PATIENCE[1] / kernels**0.3)
+        self.patience = max(_LEAST_PATIENCE[self.lanes > 4], _PATIENCE / kernels ** _SHARING[self.lanes > 4])
         self.run_prices, self.code_prices = _FOUR_LANES if target.subgroup_size <= 4 else _EIGHT_LANES
 
     def seeds(self) -> Iterator[Schedule]:
