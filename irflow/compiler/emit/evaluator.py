@@ -424,8 +424,9 @@ class Evaluator:
         has_barrier = any(isinstance(inner, kernel.BarrierOp) for inner in block.ops)
         control = LoopControl.DontUnroll if has_barrier else self._loop_control
         first, last = self.values[id(op.lb)], self.values[id(op.ub)]
+        is_constant = isinstance(first, int) and isinstance(last, int) and first < last
         # Only if every lane leaves together: SwiftShader gives a lane that left early the values of a later round.
-        if isinstance(first, int) and isinstance(last, int) and first < last:
+        if is_constant or kernel.ENTERED in op.attributes:
             return spread(b.loop_do(types, initial, lambda ids: (following := body(ids), more(following)), control))
         return spread(b.loop_while(types, initial, more, body, control))
 

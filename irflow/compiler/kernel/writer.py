@@ -260,7 +260,7 @@ class Writer(ScalarBuilder):
         outer = self._levels[-1].trips
         self.iterations.append(Count(2 * outer.factor * strips.factor, outer.terms + strips.terms))
         with self._for(0, count, most, trips, {}) as first:
-            bound: dict[str, Attribute] = {flow.MAX_TRIPS: IntegerAttr(most, i64)}
+            bound: dict[str, Attribute] = {flow.MAX_TRIPS: IntegerAttr(most, i64), kernel.ENTERED: UnitAttr()}
             with self._for(first, (first + most).minimum(count), 1, Count(1), bound) as counter:
                 self.count_iterations()
                 yield counter
