@@ -157,11 +157,13 @@ class _Tiler:
         resident = self.elements.resident
         depth = writer.depth
         in_registers = [p for p in self.structure.phases if p.role is Role.REDUCE and not p.scratch_loops]
-        for result in (result for phase in in_registers for result in phase.op.results):
-            array = writer.alloc(kernel.Space.PRIVATE, element_type(result), tile.size())
-            with tile.registers():
-                writer.store(array, tile.slot(), resident[result](()))
-            resident[result] = lambda _, array=array: writer.load(array, tile.slot(), since=depth)
+        for phase in in_registers:
+            for result, varying in zip(phase.op.results, phase.varying, strict=True):
+                loops = {phase.outer[loop] for loop in varying}
+                array = writer.alloc(kernel.Space.PRIVATE, element_type(result), tile.size(loops))
+                with tile.registers(loops):
+                    writer.store(array, tile.slot(loops), resident[result](()))
+                resident[result] = lambda _, array=array, loops=loops: writer.load(array, tile.slot(loops), since=depth)
 
     def _store(self, inner_loops: InnerLoops) -> None:
         writer = self.writer
