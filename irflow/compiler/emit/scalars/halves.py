@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from irflow.compiler.dialects.types import F16
-from irflow.compiler.emit.scalars.elements import Float, Rule, nearest_half
+from irflow.compiler.emit.scalars.elements import Float, Rule, element_of, nearest_half
 from irflow.compiler.emit.scalars.reals import Single
 from irflow.compiler.emit.scalars.values import Parts, Word
 from irflow.compiler.ir import scalar_ops as ops
@@ -42,11 +42,15 @@ class NativeHalf(Float):
 
     features = ("round_to_even16", "special_values16", "keeps_subnormals16")
 
-    def __init__(self, builder: Builder, packs: bool) -> None:
+    def __init__(self, builder: Builder, software: bool) -> None:
         self.half = builder.float_type(16)
         super().__init__(builder, F16, (self.half,))
         self._pair = builder.vector(self.half, 2)
-        self.packs = packs
+        self.packs = not software
+        self._emulated = element_of(builder, F16) if software else None
+        """Narrows for a software driver. Lavapipe's own conversion takes some sixty instructions."""
+        self._widened: dict[Parts, Single] = builder.scoped_table()
+        """The f32 of each value narrowed that way. Its encoding is dropped where only another op takes it."""
         self._lanes: dict[int, tuple[int, int]] = {}
         """For a value that is part of a pair: the pair, and its lane."""
         self._weights: set[int] = set()
@@ -55,13 +59,23 @@ class NativeHalf(Float):
     def value(self, parts: Parts) -> Any:
         # Both conversions are `precise`, or Mesa would drop a rounding that is widened again at once.
         b = self.b
+        if parts in self._widened:
+            return self._widened[parts]
         known = b.known.get(parts[0])
         return Single(b, b.precise(Op.FConvert, b.f32, *parts) if known is None else b.float32(known))
 
     def exact(self, value: Any) -> Parts:
-        return (
-            (self.b.precise(Op.FConvert, self.half, value.id),) if value.known is None else self.constant(value.known)
-        )
+        if value.known is not None:
+            return self.constant(value.known)
+        if self._emulated is None:
+            return (self.b.precise(Op.FConvert, self.half, value.id),)
+        parts = self.from_words(self._emulated.to_words(value.parts))
+        self._widened.setdefault(parts, value)
+        return parts
+
+    def rounded(self, value: Any) -> Parts:
+        is_emulated = self._emulated is not None and value.known is None
+        return self.exact(nearest_half(value) if is_emulated else value)
 
     def constant(self, number: Any) -> Parts:
         return (self.b.float16(float(_rounded(number))),)
@@ -236,5 +250,5 @@ class ConvertedHalf(Float):
 def device_half(builder: Builder, target: Target) -> Float | None:
     """The best way to hold an f16 that the target computes with as IEEE 754 says, if it has one."""
     if target.float16 and all(map(target.offers, NativeHalf.features)) and builder.decorates_precise:
-        return NativeHalf(builder, packs=not target.software)
+        return NativeHalf(builder, target.software)
     return ConvertedHalf(builder) if target.converts_halves else None
