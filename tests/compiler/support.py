@@ -1,12 +1,16 @@
 """What the tests of whole programs share."""
 
+import jax
 import numpy as np
 
 import irflow
 from irflow.api import compiling
 from irflow.compiler.dialects import kernel
 from irflow.compiler.ir.values import kernels_of
+from irflow.compiler.kernel.legality import schedule_of
 from irflow.compiler.kernel.structure import Structure
+from irflow_runtime.target import NAMED_TARGETS
+from tests.support import jax_text, lowered
 
 _RANDOM = np.random.default_rng(0)
 
@@ -38,3 +42,11 @@ def compile_with(text, target, choose):
             function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr(choose(Structure.of(function)))
             print(function.attributes[kernel.SCHEDULE])
         return compilation.emit()
+
+
+def scheduled(fn, *shapes, target=NAMED_TARGETS["gpu"], dtype=np.float32):
+    """The structure and the chosen schedule of a program that is one kernel."""
+    text = jax_text(fn, *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
+    [function] = kernels_of(lowered(text, "schedule", target))
+    structure = Structure.of(function)
+    return structure, schedule_of(structure, target)

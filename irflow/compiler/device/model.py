@@ -194,3 +194,8 @@ def device_model(target: Target) -> DeviceModel:
     if not target.software:
         return GPU_WITH_HALVES if target.float16 and target.keeps_subnormals16 else GPU
     return SWIFTSHADER if target.subgroup_size <= 4 else LAVAPIPE
+
+
+def moves_longs(target: Target) -> bool:
+    """Whether a vector of 16 bytes is loaded and stored as two 64-bit integers."""
+    return target.int64 and device_model(target).moves_longs

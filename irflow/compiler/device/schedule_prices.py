@@ -1,6 +1,6 @@
 """The numbers by which the `schedule` stage compares schedules. Another device is another instance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class RunTerms:
     """Words loaded from one address."""
     stores: float
     """Words stored."""
+    scattered: float
+    """Those of the gathers and stores whose lanes each touch another cache line."""
     addresses: float
     """Addresses computed. A vector access needs only one."""
     cache_lines: float
@@ -23,6 +25,8 @@ class RunTerms:
     """Lines of large tensors that the prefetcher misses, because they begin a workgroup's run of memory."""
     carried_values: float
     """Accumulators, once for each iteration of the loop that carries them."""
+    chained_steps: float
+    """Steps of a nested sum, such as one score of attention. Each waits for the last, however few sums there are."""
     iterations: float
     barriers: float
     uncached_instructions: float
@@ -45,6 +49,19 @@ class CompileTerms:
 
 
 @dataclass(frozen=True)
+class LoopTerms:
+    """What a phase's innermost loop holds: either a count of each thing, or the machine instructions that one takes."""
+
+    arithmetic: float
+    gathers: float
+    broadcasts: float
+    stores: float
+    hoisted: float
+    """Words that are loaded before the loop, and wait for it on the stack."""
+    carried_values: float
+
+
+@dataclass(frozen=True)
 class SoftwarePrices:
     """A driver that runs shaders on the CPU.
 
@@ -54,16 +71,19 @@ class SoftwarePrices:
 
     run: RunTerms
     compile: CompileTerms
+    loop: LoopTerms
     min_compile_budget: float
     """Microseconds: the budget of a kernel among very many."""
     compile_budget_exponent: float
     """Each of n kernels gets `compile_budget / n ** compile_budget_exponent`."""
     cached_instructions: int
     """The machine instructions that a loop can hold at full speed."""
-    instructions_per_word: int
-    """The machine instructions that load or store one word."""
+    products: "SoftwarePrices | None" = None
+    """For kernels that reuse all that they load, and so wait for instructions and not for memory. None if the same."""
     rolled_stores: float | None = None
     """The slowdown of a kernel with a `store_run`. None where `compile` misjudges the larger tiles that it allows."""
+    long_vectors: float = 1
+    """What a vector of two 64-bit integers costs, as a share of its four words."""
     compile_budget: float = 1.6e6
     """Microseconds that the driver may take over a program's only kernel. Longer compiles are steeply penalised."""
     expected_calls: int = 1000
@@ -147,10 +167,12 @@ SWIFTSHADER = SoftwarePrices(
         gathers=5.5,
         broadcasts=4,
         stores=5.5,
+        scattered=0,
         addresses=2.6,
         cache_lines=1,
         cache_misses=50,
         carried_values=2.0,
+        chained_steps=0,
         iterations=10,
         barriers=900,
         uncached_instructions=0.15,
@@ -159,24 +181,26 @@ SWIFTSHADER = SoftwarePrices(
     compile=CompileTerms(
         arithmetic=29, gathers=260, broadcasts=50, stores=100, register_pressure=4100, load_pairs=1900
     ),
+    loop=LoopTerms(arithmetic=0.5, gathers=40, broadcasts=40, stores=40, hoisted=40, carried_values=0),
     min_compile_budget=0.9e6,
     compile_budget_exponent=0.3,
     cached_instructions=800,
-    instructions_per_word=40,
 )
 """Four lanes. Fitted on a Xeon."""
 
-LAVAPIPE = SoftwarePrices(
+_LAVAPIPE_STREAMS = SoftwarePrices(
     run=RunTerms(
         arithmetic=0.075,
         gathers=5.1,
         broadcasts=0.83,
         stores=10,
+        scattered=0,
         addresses=3.3,
         cache_lines=3.1,
         cache_misses=10,
         carried_values=0.88,
-        iterations=2,
+        chained_steps=0,
+        iterations=4,
         barriers=100,
         uncached_instructions=0.13,
         workgroup_starts=150,
@@ -184,13 +208,44 @@ LAVAPIPE = SoftwarePrices(
     compile=CompileTerms(
         arithmetic=70, gathers=2700, broadcasts=300, stores=500, register_pressure=10000, load_pairs=700
     ),
-    min_compile_budget=0.17e6,
-    compile_budget_exponent=1,
+    loop=LoopTerms(arithmetic=0.5, gathers=8, broadcasts=8, stores=8, hoisted=8, carried_values=0),
+    min_compile_budget=0.2e6,
+    compile_budget_exponent=0.5,
     cached_instructions=4000,
-    instructions_per_word=8,
     rolled_stores=1.05,
 )
-"""Lavapipe 26, with eight lanes. Run times were fitted on a Xeon, and compile times on an EPYC."""
+"""Run times were fitted on a Xeon, but for `iterations`. That and the compile times are from an EPYC."""
+
+_LAVAPIPE_PRODUCTS = replace(
+    _LAVAPIPE_STREAMS,
+    run=RunTerms(
+        arithmetic=0.14,
+        gathers=4.4,
+        broadcasts=0.61,
+        stores=21,
+        scattered=0.75,
+        addresses=0.16,
+        cache_lines=0.074,
+        cache_misses=0.64,
+        carried_values=0.83,
+        chained_steps=1.1,
+        iterations=3.5,
+        barriers=100,
+        uncached_instructions=0.11,
+        workgroup_starts=8.7,
+    ),
+    compile=CompileTerms(
+        arithmetic=22, gathers=2800, broadcasts=210, stores=1900, register_pressure=6600, load_pairs=610
+    ),
+    loop=LoopTerms(arithmetic=2, gathers=40, broadcasts=12, stores=40, hoisted=1, carried_values=10),
+    cached_instructions=2550,
+    rolled_stores=1.07,
+    long_vectors=0.5,
+)
+"""Fitted on an EPYC with AVX2. There an instruction takes nearly twice as long once its loop outgrows the op cache."""
+
+LAVAPIPE = replace(_LAVAPIPE_STREAMS, products=_LAVAPIPE_PRODUCTS)
+"""Lavapipe 26, with eight lanes."""
 
 DESKTOP_GPU = GpuPrices(
     transaction=3.0,

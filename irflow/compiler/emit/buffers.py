@@ -8,7 +8,7 @@ from functools import cached_property
 
 from xdsl.ir import Attribute
 
-from irflow.compiler.device.model import device_model
+from irflow.compiler.device.model import moves_longs
 from irflow.compiler.dialects.types import storage_bits
 from irflow.compiler.emit.indices import Indices
 from irflow.compiler.emit.scalars import Parts, Scalars
@@ -24,7 +24,7 @@ class Binding:
         self.builder = builder
         self.number = number
         self.has_narrow = {1: target.storage8, 2: target.storage16}
-        self._moves_longs = target.int64 and device_model(target).moves_longs
+        self._moves_longs = moves_longs(target)
         self._narrow: dict[int, tuple[int, int]] = {}
         self._decoration = Decoration.Aliased if written else Decoration.NonWritable
 

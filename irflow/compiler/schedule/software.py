@@ -5,18 +5,30 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
-from irflow.compiler.device.schedule_prices import CompileTerms, RunTerms, SoftwarePrices
+from irflow.compiler.device.model import moves_longs
+from irflow.compiler.device.schedule_prices import CompileTerms, LoopTerms, RunTerms, SoftwarePrices
 from irflow.compiler.dialects.kernel import Schedule
 from irflow.compiler.kernel.geometry import distributed_loop
-from irflow.compiler.schedule.space import moves, plain_schedule, with_inner_workitems, with_rows_in_registers
-from irflow.compiler.schedule.workload import PhaseWork, StridedAccess, Workload, distinct, repeats
+from irflow.compiler.schedule.space import (
+    moves,
+    plain_schedule,
+    with_inner_workitems,
+    with_rows_in_registers,
+    with_sliding_window,
+)
+from irflow.compiler.schedule.workload import FAR, PhaseWork, StridedAccess, Workload, distinct, repeats
 from irflow_runtime.target import Target
+
+_Terms = TypeVar("_Terms", RunTerms, CompileTerms, LoopTerms)
+_SHORT_LOOP = 256
+"""One workgroup may cover a loop this short exactly, where a power of two would leave many workitems idle."""
 
 
 @dataclass
 class _Words:
-    """Words moved, by the kind of access."""
+    """Words moved, by the kind of access. Those in vectors of 64-bit integers may count for less."""
 
     gathers: float = 0.0
     broadcasts: float = 0.0
@@ -41,20 +53,26 @@ class _Memory:
 
     executed: _Words
     in_code: _Words
+    in_loop: _Words
+    """Those in the code of the innermost rolled loop."""
+    scattered: float = 0.0
     addresses: float = 0.0
     cache_lines: float = 0.0
     cache_misses: float = 0.0
 
 
-def _total(counts: RunTerms | CompileTerms, prices: RunTerms | CompileTerms) -> float:
+def _total(counts: _Terms, prices: _Terms) -> float:
     return sum(map(operator.mul, vars(counts).values(), vars(prices).values()))
 
 
 class SoftwareCostModel:
     def __init__(self, workload: Workload, target: Target, prices: SoftwarePrices, kernels: int) -> None:
+        if prices.products is not None and workload.reuses_loads:
+            prices = prices.products
         self.workload = workload
         self.prices = prices
         self.lanes = min(target.subgroup_size, prices.max_lanes)
+        self._vector_share = prices.long_vectors if moves_longs(target) else 1
         share = prices.compile_budget / kernels**prices.compile_budget_exponent
         self.compile_budget = max(prices.min_compile_budget, share)
 
@@ -71,6 +89,7 @@ class SoftwareCostModel:
             plain = plain_schedule(workload, workitems, order)
             yield plain
             yield from with_rows_in_registers(workload, plain)
+            yield from with_sliding_window(workload, plain)
         yield from with_inner_workitems(workload, plain_schedule(workload, [1] * len(order), order), self.lanes)
 
     def moves(self, schedule: Schedule) -> Iterator[Schedule]:
@@ -81,7 +100,11 @@ class SoftwareCostModel:
         # The subgroups of a workgroup run one after another, so more of them make longer runs of memory.
         busy = [loop for loop, count in enumerate(schedule.workitems) if count > 1]
         if schedule.inner_workitems == 1 and len(busy) == 1 and busy[0] in self._streaming_loops:
-            for factor in (2, 4, 16):
+            [loop] = busy
+            factors = [2, 4, 16]
+            if (extent := self.workload.extents[loop]) <= _SHORT_LOOP:
+                factors.append(-(-extent // schedule.workgroup_tile[loop]))
+            for factor in factors:
                 workitems = tuple(count * factor if count > 1 else 1 for count in schedule.workitems)
                 yield replace(schedule, workitems=workitems)
 
@@ -131,19 +154,29 @@ class SoftwareCostModel:
         # After a distributed reduction, each workitem gathers the accumulators of all.
         is_distributed = distributed_loop(schedule, work.phase, number) is not None
         exchanged = accumulators * schedule.inner_workitems if is_distributed else 0
-        machine_instructions = size / 2 + prices.instructions_per_word * memory.in_code.total
+        rounds = math.prod(trips)
+        loop = LoopTerms(
+            arithmetic=size,
+            gathers=memory.in_loop.gathers,
+            broadcasts=memory.in_loop.broadcasts,
+            stores=memory.in_loop.stores,
+            hoisted=memory.in_code.total - memory.in_loop.total,
+            carried_values=accumulators,
+        )
         run = RunTerms(
             arithmetic=arithmetic,
             gathers=memory.executed.gathers + exchanged,
             broadcasts=memory.executed.broadcasts,
             stores=memory.executed.stores,
+            scattered=memory.scattered,
             addresses=memory.addresses,
             cache_lines=memory.cache_lines,
             cache_misses=memory.cache_misses,
             carried_values=iterations * accumulators,
+            chained_steps=rounds * max(work.extents[len(work.phase.extents) :], default=0),
             iterations=iterations + (prices.prologue_iterations if is_first else 0),
             barriers=1 if exchanged else 0,
-            uncached_instructions=max(machine_instructions - prices.cached_instructions, 0) * math.prod(trips),
+            uncached_instructions=max(_total(loop, prices.loop) - prices.cached_instructions, 0) * rounds,
             workgroup_starts=1 / self.subgroups(schedule) if is_first else 0,
         )
 
@@ -168,24 +201,30 @@ class SoftwareCostModel:
         lane_loops = {n for n, outer in enumerate(work.phase.outer) if outer >= 0 and schedule.workitems[outer] > 1}
         if (distributed := distributed_loop(schedule, work.phase, number)) is not None:
             lane_loops.add(distributed)
-        memory = _Memory(_Words(), _Words())
+        memory = _Memory(_Words(), _Words(), _Words())
+        rounds = math.prod(trips)
         for access, copies in self.workload.accesses(schedule, number):
             elements, run = distinct(access, unrolled)
             run_bytes = run * access.bytes
             words = copies * elements * _words_per_element(access, run_bytes)
-            executed = words * repeats(access.loops, trips)
-            uniform = not access.stores and lane_loops.isdisjoint(access.loops)
-            memory.in_code.add(words, access.stores, uniform)
-            memory.executed.add(executed, access.stores, uniform)
             is_vector = run_bytes % 16 == 0 and access.aligned
+            components = words * self._vector_share if is_vector else words
+            times = repeats(access.loops, trips)
+            executed = words * times
+            uniform = not access.stores and lane_loops.isdisjoint(access.loops)
+            memory.in_code.add(components, access.stores, uniform)
+            memory.executed.add(components * times, access.stores, uniform)
+            if times == rounds:
+                memory.in_loop.add(components, access.stores, uniform)
+            if _bytes_between_lanes(access, lane_loops, unrolled) >= 4 * prices.cache_line_words:
+                memory.scattered += components * times
             memory.addresses += executed / 4 if is_vector else executed
 
             touched = executed if uniform else executed * self.lanes
             span = _contiguous_words(access, work, schedule)
             words_per_line = min(span, prices.cache_line_words)
             memory.cache_lines += touched / words_per_line
-            is_streamed = len(access.loops) == len(work.extents)
-            if is_streamed and math.prod(work.extents) * access.bytes > prices.cache_bytes:
+            if work.streams(access) and math.prod(work.extents) * access.bytes > prices.cache_bytes:
                 memory.cache_misses += touched / max(span / prices.unprefetched_lines, words_per_line)
         return memory
 
@@ -195,6 +234,12 @@ def _words_per_element(access: StridedAccess, run_bytes: float) -> float:
     if run_bytes % 4 == 0 and access.packs:
         return access.bytes / 4
     return 4 if access.stores else 1
+
+
+def _bytes_between_lanes(access: StridedAccess, lane_loops: set[int], unrolled: list[int]) -> float:
+    """About how far apart the nearest lanes are. 0 if all have the same address."""
+    steps = (abs(stride or FAR) * unrolled[loop] for loop, stride in access.strides if loop in lane_loops)
+    return access.bytes * min(steps, default=0)
 
 
 def _contiguous_words(access: StridedAccess, work: PhaseWork, schedule: Schedule) -> float:

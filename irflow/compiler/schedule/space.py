@@ -14,6 +14,7 @@ from irflow.compiler.schedule.workload import PhaseWork, Workload
 
 T = TypeVar("T")
 _MAX_FACTOR = 64
+_MAX_WINDOW = 8
 
 
 def plain_schedule(workload: Workload, workitems: Sequence[int], order: Sequence[int]) -> Schedule:
@@ -54,6 +55,19 @@ def with_rows_in_registers(workload: Workload, schedule: Schedule) -> Iterator[S
         unroll.append(tuple(factors))
     if sum(len(factors) > 0 for factors in unroll) > 1:
         yield replace(schedule, unroll=tuple(unroll))
+
+
+def with_sliding_window(workload: Workload, schedule: Schedule) -> Iterator[Schedule]:
+    """A row of a window unrolled, for neighbours that share most of it. Neither half of that pays on its own."""
+    for number, work in enumerate(workload.phases):
+        for loop, inner in work.windows:
+            outer = work.phase.outer[loop]
+            is_small = isinstance(work.phase.extents[inner], int) and work.extents[inner] <= _MAX_WINDOW
+            if is_small and schedule.workitems[outer] == 1:
+                registers = _put(schedule.registers, outer, min(work.extents[loop], _MAX_WINDOW))
+                unroll = _put(schedule.unroll[number], work.phase.inner.index(inner), work.extents[inner])
+                unrolled = _put(schedule.unroll, number, unroll)
+                yield replace(schedule, registers=registers, vector=registers, unroll=unrolled)
 
 
 def _loop_to_distribute(work: PhaseWork, workitems: int) -> int:

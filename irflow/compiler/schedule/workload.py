@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 
 from irflow.compiler.device.instructions import InstructionCounts
 from irflow.compiler.dialects.kernel import Schedule
@@ -92,7 +93,7 @@ class PhaseWork:
         """The arithmetic that a workitem runs, and how much code that is."""
         time = size = 0
         for loops, weight in self.arithmetic:
-            count = weight * math.prod([unrolled[loop] for loop in loops])
+            count = weight * self._values(loops, unrolled)
             size += count
             time += count * repeats(loops, trips)
         for loops, weight in self.carries:
@@ -100,6 +101,33 @@ class PhaseWork:
             size += count
             time += count * math.prod(trips)
         return time, size
+
+    @cached_property
+    def windows(self) -> tuple[tuple[int, int], ...]:
+        """Each outer loop that slides a window over an input, with the inner loop that crosses the window."""
+        pairs = (
+            (loop, inner)
+            for access, _ in self.accesses
+            for (loop, stride), (inner, step) in permutations(access.strides, 2)
+            if stride and stride == step and inner in self.phase.inner and self._is_outer(loop)
+        )
+        return tuple(dict.fromkeys(pairs))
+
+    def _is_outer(self, loop: int) -> bool:
+        return loop < len(self.phase.outer) and self.phase.outer[loop] >= 0
+
+    def _values(self, loops: tuple[int, ...], unrolled: list[int]) -> float:
+        """How many results an op has in the unrolled loops. Overlapping windows share those of an input's elements."""
+        count = math.prod([unrolled[loop] for loop in loops])
+        if len(loops) < len(self.extents):
+            for loop, inner in self.windows:
+                if loop in loops and inner in loops:
+                    count *= (unrolled[loop] + unrolled[inner] - 1) / (unrolled[loop] * unrolled[inner])
+        return count
+
+    def streams(self, access: StridedAccess) -> bool:
+        """Whether every loop moves the access, so that no register tile can share what it loads."""
+        return len(access.loops) == len(self.extents)
 
     def footprint(self, access: StridedAccess) -> float:
         """The most bytes that an access reaches in the whole phase."""
@@ -151,6 +179,12 @@ class Workload:
                 if outer >= 0:
                     lengths[outer] = max(lengths[outer], length)
         return lengths
+
+    @cached_property
+    def reuses_loads(self) -> bool:
+        """Whether its largest phase streams nothing. That holds for a matmul, and not for a matrix-vector product."""
+        work = max(self.phases, key=lambda work: math.prod(work.extents))
+        return not any(work.streams(access) for access, _ in work.accesses)
 
     def workgroups(self, schedule: Schedule) -> int:
         spans = zip(self.extents, schedule.workitems, schedule.registers, strict=True)

@@ -13,9 +13,6 @@ import pytest
 
 import irflow
 from irflow.compiler.dialects.kernel import INNER, Schedule
-from irflow.compiler.ir.values import kernels_of
-from irflow.compiler.kernel.legality import schedule_of
-from irflow.compiler.kernel.structure import Structure
 from irflow.compiler.schedule.metrics import measure
 from irflow.compiler.schedule.search import Search
 from irflow_runtime.target import NAMED_TARGETS, MatrixType
@@ -29,17 +26,10 @@ from tests.compiler.jax_programs import (
     normal,
     small_integers,
 )
-from tests.compiler.support import compile_with
-from tests.support import jax_text, lowered
+from tests.compiler.support import compile_with, scheduled
+from tests.support import jax_text
 
 GPU = NAMED_TARGETS["gpu"]
-
-
-def scheduled(fn, *shapes, target=GPU, dtype=np.float32):
-    text = jax_text(fn, *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
-    [function] = kernels_of(lowered(text, "schedule", target))
-    structure = Structure.of(function)
-    return structure, schedule_of(structure, target)
 
 
 def test_figures_of_known_access_patterns():
